@@ -1,0 +1,1 @@
+"""Images: reading them, preparing them for a model, and generating them."""

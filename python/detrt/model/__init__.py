@@ -1,0 +1,1 @@
+"""RT-DETR in PyTorch: the decoder, checkpoints and export. The only package that imports torch."""
