@@ -23,6 +23,11 @@ add_compile_options(
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wpedantic;-Wshadow>"
   "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-Wextra;-Xptxas=--warn-on-local-memory-usage,--warn-on-spills>")
 
+if(DETRT_BUILD_TESTS AND CMAKE_BUILD_TYPE STREQUAL "Release")
+  # A kernel that spills or uses local memory fails the tests' build, and only warns a user.
+  add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:-Xptxas=--warning-as-error>")
+endif()
+
 add_subdirectory(plugin)
 
 if(DETRT_BUILD_TESTS OR DETRT_BUILD_GPU_CHECK)

@@ -17,7 +17,7 @@ detrt_status fail(detrt_status status, const char* cause) noexcept {
   return status;
 }
 
-detrt_status run(Form form, const detrt_problem* problem, const Tensors& tensors, void* stream) noexcept {
+detrt_status check_and_launch(Form form, const detrt_problem* problem, const Tensors& tensors, void* stream) noexcept {
   last_error[0] = '\0';
   last_variant = "";
   try {
@@ -40,12 +40,12 @@ detrt_status run(Form form, const detrt_problem* problem, const Tensors& tensors
 
 detrt_status detrt_attention(const detrt_problem* problem, const void* value, const void* offsets, const void* logits,
                              const float* reference, void* output, void* stream) {
-  return detrt::run(detrt::Form::kFused, problem, {value, offsets, logits, reference, output}, stream);
+  return detrt::check_and_launch(detrt::Form::kFused, problem, {value, offsets, logits, reference, output}, stream);
 }
 
 detrt_status detrt_sampling(const detrt_problem* problem, const void* value, const float* locations,
                             const void* weights, void* output, void* stream) {
-  return detrt::run(detrt::Form::kPlain, problem, {value, locations, weights, nullptr, output}, stream);
+  return detrt::check_and_launch(detrt::Form::kPlain, problem, {value, locations, weights, nullptr, output}, stream);
 }
 
 const char* detrt_last_error(void) {

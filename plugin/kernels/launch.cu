@@ -45,7 +45,7 @@ Variant choose_variant(Form form, const Arguments& arguments) {
 
 Arguments make_arguments(Form form, const detrt_problem& problem, const Tensors& tensors) {
   const bool fused = form == Form::kFused;
-  const int64_t size = element_size(problem);
+  const int64_t size = element_size(problem.dtype);
   const int64_t points = problem.heads * problem.points;
   const auto from_column = [&](const void* tensor, int64_t column) {
     return static_cast<const char*>(tensor) + column * size;

@@ -93,7 +93,7 @@ void check_shapes(Form form, const detrt_problem& problem) {
 }
 
 void check_tensors(Form form, const detrt_problem& problem, const Tensors& tensors) {
-  const int64_t size = element_size(problem);
+  const int64_t size = element_size(problem.dtype);
   check_pointer("value", tensors.value, size);
   check_pointer("output", tensors.output, size);
   if (form == Form::kFused) {

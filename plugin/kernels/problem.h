@@ -20,12 +20,19 @@ struct Tensors {
   void* output;
 };
 
-inline int64_t element_size(const detrt_problem& problem) {
-  return problem.dtype == DETRT_FLOAT16 ? 2 : 4;
+inline int64_t element_size(int64_t dtype) {
+  return dtype == DETRT_FLOAT16 ? 2 : 4;
 }
 
 inline bool is_empty(const detrt_problem& problem) {
   return problem.batch == 0 || problem.queries == 0;
+}
+
+// Calls the C interface's function for this form.
+inline detrt_status run(Form form, const detrt_problem& problem, const Tensors& tensors, void* stream) {
+  const auto& [value, positions, weights, reference, output] = tensors;
+  if (form == Form::kFused) return detrt_attention(&problem, value, positions, weights, reference, output, stream);
+  return detrt_sampling(&problem, value, static_cast<const float*>(positions), weights, output, stream);
 }
 
 // Each check throws Error, and assumes that the ones above it have passed.

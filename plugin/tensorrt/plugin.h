@@ -51,9 +51,6 @@ class Plugin final : public nvinfer1::IPluginV3,
  private:
   Form form() const { return attributes_.form(); }
 
-  // The problem that these inputs pose. Throws Error if they disagree with each other.
-  detrt_problem describe(const nvinfer1::PluginTensorDesc* inputs) const;
-
   const std::string label_;
   const Attributes attributes_;
   const std::vector<nvinfer1::PluginField> fields_;
