@@ -1,0 +1,167 @@
+#include "cases/catalog.h"
+
+#include "cases/random.h"
+#include "kernels/error.h"
+
+namespace detrt::cases {
+namespace {
+
+// A named change to a case.
+struct Option {
+  const char* name;
+  void (*apply)(Case&);
+};
+
+// Each case with each option.
+std::vector<Case> combine(const std::vector<Case>& cases, const std::vector<Option>& options) {
+  std::vector<Case> combined;
+  for (const Case& base : cases) {
+    for (const Option& option : options) {
+      Case& next = combined.emplace_back(base);
+      next.name += (base.name.empty() ? "" : "_") + std::string(option.name);
+      next.seed = combined.size();
+      option.apply(next);
+    }
+  }
+  return combined;
+}
+
+void set_head(Case& c, int32_t channels, const char* variant) {
+  c.channels = channels;
+  c.variant = variant;
+}
+
+// For levels whose points do not add up to 12.
+void set_levels(Case& c, const std::vector<Level>& levels) {
+  c.levels = levels;
+  if (c.variant == "d32p12") c.variant = "d32";
+}
+
+void set_columns(Case& c, int32_t value_column, int32_t spare_columns) {
+  c.value_column = value_column;
+  c.offsets_column = 3;
+  c.logits_column = 5;
+  c.spare_columns = spare_columns;
+  if (value_column % 8 != 0 || spare_columns % 8 != 0) c.variant = "general";
+}
+
+void set_shifts(Case& c, int32_t input_shift, int32_t output_shift) {
+  c.input_shift = input_shift;
+  c.output_shift = output_shift;
+  c.variant = "general";
+}
+
+void set_model(Case& c, int32_t heads, const std::vector<Level>& levels) {
+  c.batch = 1;
+  c.queries = 300;
+  c.heads = heads;
+  c.levels = levels;
+  c.spare_tokens = 0;
+}
+
+const std::vector<Option> kForms{{"fused", [](Case& c) { c.form = Form::kFused; }},
+                                 {"plain", [](Case& c) { c.form = Form::kPlain; }}};
+
+const std::vector<Option> kTypes{{"fp32", [](Case& c) { c.dtype = DETRT_FLOAT32; }},
+                                 {"fp16", [](Case& c) { c.dtype = DETRT_FLOAT16; }}};
+
+const std::vector<Option> kVariants{
+    {"d16", [](Case& c) { set_head(c, 16, "d16"); }},
+    {"d32p12", [](Case& c) { set_head(c, 32, "d32p12"); }},
+    {"d32", [](Case& c) { set_levels(c, {{5, 8, 3}, {3, 4, 7}, {2, 2, 3}}), set_head(c, 32, "d32"); }},
+    {"d64", [](Case& c) { set_head(c, 64, "d64"); }},
+    {"d5", [](Case& c) { set_head(c, 5, "general"); }},
+    {"d37", [](Case& c) { set_head(c, 37, "general"); }},
+};
+
+const std::vector<Option> kConditions{
+    {"dense", [](Case& c) { c.spare_tokens = 0; }},
+    {"borders", [](Case& c) { c.locations = Locations::kBorders; }},
+    {"far_outside", [](Case& c) { c.locations = Locations::kFar; }},
+    {"locations_not_finite", [](Case& c) { c.locations = Locations::kNotFinite; }},
+    {"values_not_finite", [](Case& c) { c.poison = Poison::kValues; }},
+    {"weights_not_finite", [](Case& c) { c.poison = Poison::kWeights; }},
+    {"shuffled_points", [](Case& c) { c.shuffled_points = true; }},
+    {"one_query", [](Case& c) { c.batch = c.queries = c.heads = 1; }},
+    {"several_blocks", [](Case& c) { c.heads = 1, c.queries = 35; }},
+    {"one_point", [](Case& c) { set_levels(c, {{3, 2, 1}}); }},
+    {"thin_levels", [](Case& c) { set_levels(c, {{1, 1, 2}, {1, 6, 2}, {3, 3, 0}, {5, 1, 3}}); }},
+    {"most_points", [](Case& c) { c.heads = 1, set_levels(c, std::vector<Level>(DETRT_MAX_LEVELS, {3, 4, 8})); }},
+    {"aligned_columns", [](Case& c) { set_columns(c, 24, 8); }},
+    {"odd_column", [](Case& c) { set_columns(c, 1, 7); }},
+    {"odd_stride", [](Case& c) { set_columns(c, 0, 1); }},
+    {"shifted_inputs", [](Case& c) { set_shifts(c, 1, 0); }},
+    {"shifted_output", [](Case& c) { set_shifts(c, 0, 2); }},
+};
+
+const std::vector<Option> kFusedConditions{
+    {"point_reference", [](Case& c) { c.reference_size = 2; }},
+    {"box_per_level", [](Case& c) { c.reference_per_level = true; }},
+    {"point_per_level", [](Case& c) { c.reference_per_level = true, c.reference_size = 2; }},
+    {"huge_logits", [](Case& c) { c.logit_spread = 60000; }},
+};
+
+const std::vector<Option> kModels{
+    {"rtdetr_640",
+     [](Case& c) { set_model(c, 8, {{80, 80, 4}, {40, 40, 4}, {20, 20, 4}}), set_head(c, 32, "d32p12"); }},
+    {"dfine_512x800",
+     [](Case& c) { set_model(c, 8, {{64, 100, 3}, {32, 50, 6}, {16, 25, 3}}), set_head(c, 32, "d32p12"); }},
+    {"dfine_n", [](Case& c) { set_model(c, 8, {{40, 40, 6}, {20, 20, 6}}), set_head(c, 16, "d16"); }},
+    {"rfdetr", [](Case& c) { set_model(c, 16, {{40, 40, 2}}), set_head(c, 16, "d16"); }},
+};
+
+// Each huge tensor has 10 rows, so its last row starts past element 2^31 and byte 2^32.
+constexpr int64_t kHugeGap = 240'000'000;
+const std::vector<Option> kHugeTensors{
+    {"huge_value", [](Case& c) { c.value_gap = kHugeGap, set_levels(c, {{2, 2, 9}}); }},
+    {"huge_offsets_and_logits", [](Case& c) { c.query_gap = kHugeGap; }},
+};
+
+Case draw_case(uint32_t seed) {
+  Random random(seed);
+  Case c;
+  c.name = concat("random_", seed);
+  c.seed = seed;
+  c.form = random.pick({Form::kFused, Form::kPlain});
+  c.dtype = random.pick({DETRT_FLOAT32, DETRT_FLOAT16});
+  c.batch = random.integer(1, 3);
+  c.queries = random.integer(1, 20);
+  c.heads = random.integer(1, 3);
+  c.channels = random.pick({16, 32, 64, random.integer(1, 70)});
+  c.levels.resize(random.integer(1, 5));
+  for (Level& level : c.levels) level = {random.integer(1, 12), random.integer(1, 12), random.integer(1, 6)};
+  c.shuffled_points = random.chance(0.5);
+  c.reference_per_level = random.chance(0.5);
+  c.reference_size = random.pick({2, 4});
+  c.locations = random.pick({Locations::kAround, Locations::kBorders, Locations::kFar, Locations::kNotFinite});
+  c.spare_tokens = random.integer(0, 2);
+  for (int32_t* size : {&c.offsets_column, &c.logits_column}) *size = random.integer(0, 9);
+  for (int32_t* size : {&c.value_column, &c.spare_columns, &c.input_shift, &c.output_shift}) {
+    *size = random.chance(0.1) ? random.integer(1, 7) : 8 * random.integer(0, 2);
+  }
+  return c;
+}
+
+}  // namespace
+
+std::vector<Case> small_cases() {
+  const auto variants_of = [](const std::vector<Option>& forms) {
+    return combine(combine(combine({Case{}}, forms), kTypes), kVariants);
+  };
+  std::vector<Case> cases = combine(variants_of(kForms), kConditions);
+  for (const Case& fused : combine(variants_of({kForms.front()}), kFusedConditions)) cases.push_back(fused);
+  for (uint32_t seed = 1; seed <= 100; ++seed) cases.push_back(draw_case(seed));
+  return cases;
+}
+
+std::vector<Case> model_cases() {
+  return combine(combine({Case{}}, kModels), kTypes);
+}
+
+std::vector<Case> huge_cases() {
+  Case base;
+  base.dtype = DETRT_FLOAT16;
+  return combine(combine({base}, kVariants), kHugeTensors);
+}
+
+}  // namespace detrt::cases

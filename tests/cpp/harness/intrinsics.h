@@ -1,0 +1,67 @@
+// What nvcc gives device code, for a host compiler. The toolkit's own headers supply __half and the qualifiers.
+#pragma once
+
+#include <cuda_fp16.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <cstdlib>
+#include <cstring>
+
+#include "harness/runtime.h"
+#include "harness/warp.h"
+
+#define threadIdx (::detrt::harness::thread_index())
+#define blockIdx (::detrt::harness::block_index())
+#ifndef __launch_bounds__
+#define __launch_bounds__(...)
+#endif
+
+// Inside the kernels' namespace, these hide the C library's functions of the same names.
+namespace detrt {
+
+using std::min;
+
+template <typename To, typename From>
+To copy_bits(From from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  std::memcpy(&to, &from, sizeof to);
+  return to;
+}
+
+inline uint32_t __float_as_uint(float x) {
+  return copy_bits<uint32_t>(x);
+}
+
+inline float __uint_as_float(uint32_t x) {
+  return copy_bits<float>(x);
+}
+
+inline float __expf(float x) {
+  return std::exp(x);
+}
+
+inline float __fdividef(float x, float y) {
+  return x / y;
+}
+
+// A GPU saturates, and gives 0 for NaN.
+inline int __float2int_rd(float x) {
+  return std::isnan(x) ? 0 : static_cast<int>(std::clamp<double>(std::floor(x), INT32_MIN, INT32_MAX));
+}
+
+template <typename T>
+T __shfl_sync(unsigned mask, T value, int source, int width = harness::kWarpSize) {
+  if (mask != UINT32_MAX) std::abort();  // The harness knows only whole warps.
+  const int group = harness::current_lane() & ~(width - 1);
+  return copy_bits<T>(harness::exchange(copy_bits<uint32_t>(value), group + (source & (width - 1))));
+}
+
+template <typename T>
+T __shfl_xor_sync(unsigned mask, T value, int flipped_bits) {
+  return __shfl_sync(mask, value, harness::current_lane() ^ flipped_bits);
+}
+
+}  // namespace detrt
