@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from typing import Literal
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-Sampling = Literal["default", "discrete"]
+from detrt.options import Sampling
+
 SpatialShapes = Sequence[Sequence[int]] | Tensor
 """The height and width of each level."""
 

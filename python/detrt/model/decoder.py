@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 from transformers.activations import get_activation
 
-from detrt.model.attention import MSDeformableAttention, Sampling, SpatialShapes
+from detrt.model.attention import MSDeformableAttention, SpatialShapes
+from detrt.options import Sampling
 
 
 def inverse_sigmoid(x: Tensor, eps: float = 1e-5) -> Tensor:

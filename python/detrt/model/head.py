@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from detrt.model.attention import Sampling
 from detrt.model.decoder import MLP, TransformerDecoder, TransformerDecoderLayer
 from detrt.model.denoising import Target, denoising_queries
+from detrt.options import Sampling
 
 
 @dataclass(frozen=True)

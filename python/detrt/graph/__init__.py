@@ -1,0 +1,1 @@
+"""ONNX graphs: the operator, finding attention, replacing it, and precision."""

@@ -1,0 +1,81 @@
+"""Following data through a graph. Tensors are keyed by name, which says nothing about their meaning."""
+
+from collections.abc import Callable, Collection, Iterable
+
+import numpy as np
+import onnx_graphsurgeon as gs
+
+SHAPE_READERS = frozenset({"Shape", "Size"})
+MOVERS = frozenset(
+    {"Cast", "Concat", "ConcatFromSequence", "Expand", "Flatten", "Gather", "Identity", "Reshape", "SequenceAt"}
+    | {"SequenceConstruct", "Slice", "Split", "SplitToSequence", "Squeeze", "Tile", "Transpose", "Unsqueeze"}
+)
+"""Operators that only move data."""
+
+
+def producer(tensor: gs.Tensor) -> gs.Node | None:
+    return tensor.inputs[0] if tensor.inputs else None
+
+
+def is_float(tensor: gs.Tensor) -> bool:
+    return tensor.dtype in (np.float16, np.float32, np.float64)
+
+
+def is_sequence(tensor: gs.Tensor) -> bool:
+    return getattr(tensor, "type", None) == "sequence_type"
+
+
+def cone(tensors: Iterable[gs.Tensor], sources: Callable[[gs.Tensor], Iterable[gs.Tensor]]) -> list[gs.Tensor]:
+    """The tensors and all that repeated steps through `sources` reach, each after its own sources."""
+    seen: set[str] = set()
+    ordered = []
+    stack = [(tensor, False) for tensor in tensors]
+    while stack:
+        tensor, expanded = stack.pop()
+        if expanded:
+            ordered.append(tensor)
+        elif tensor.name and tensor.name not in seen:
+            seen.add(tensor.name)
+            stack += [(tensor, True), *((source, False) for source in sources(tensor))]
+    return ordered
+
+
+def between(inputs: Iterable[gs.Tensor], outputs: Iterable[gs.Tensor]) -> list[gs.Tensor]:
+    """The tensors whose values the outputs need, going back no further than the inputs. Sources come first."""
+    names = {tensor.name for tensor in inputs}
+
+    def sources(tensor: gs.Tensor) -> list[gs.Tensor]:
+        node = producer(tensor)
+        return [] if tensor.name in names or node is None or node.op in SHAPE_READERS else list(node.inputs)
+
+    return cone(outputs, sources)
+
+
+def downstream(graph: gs.Graph, start: Iterable[gs.Tensor], stop: Collection[str] = ()) -> set[str]:
+    """The names of the `start` tensors and of all computed from them, not counting paths through `stop` operators."""
+    names = {tensor.name for tensor in start}
+    for node in graph.nodes:
+        # A branch or loop may read tensors that it does not list.
+        if node.op not in stop and (any(t.name in names for t in node.inputs) or any(True for _ in node.subgraphs())):
+            names.update(tensor.name for tensor in node.outputs if tensor.name)
+    return names
+
+
+class Flow:
+    """Tells data, which follows the inputs' values, from constants and from arithmetic on shapes."""
+
+    def __init__(self, graph: gs.Graph) -> None:
+        self._live = downstream(graph, graph.inputs, stop=SHAPE_READERS)
+
+    def data(self, node: gs.Node) -> list[gs.Tensor]:
+        """The node's inputs that are data."""
+        return [tensor for tensor in node.inputs if tensor.name in self._live]
+
+    def before(self, tensors: Iterable[gs.Tensor], through: Collection[str]) -> list[gs.Tensor]:
+        """The tensors and the data that reaches them through these operators alone, earliest first."""
+
+        def sources(tensor: gs.Tensor) -> list[gs.Tensor]:
+            node = producer(tensor)
+            return self.data(node) if node is not None and node.op in through else []
+
+        return [tensor for tensor in cone(tensors, sources) if is_float(tensor) and not is_sequence(tensor)]

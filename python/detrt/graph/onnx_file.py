@@ -1,0 +1,76 @@
+"""Reading an ONNX file, its description, and passing it through onnx-graphsurgeon whole."""
+
+from pathlib import Path
+
+import onnx
+import onnx.inliner
+import onnx_graphsurgeon as gs
+from google.protobuf.message import DecodeError
+from pydantic import TypeAdapter, ValidationError
+
+from detrt.description import Description
+from detrt.errors import InputError, first_line
+from detrt.graph import portable
+from detrt.graph.operator import DOMAIN, DOMAIN_VERSION
+
+DESCRIPTION_KEY = "detrt.description"
+_DESCRIPTION = TypeAdapter(Description)
+
+
+def load(path: Path) -> onnx.ModelProto:
+    """The model with its external weights, and with the portable definition of any detrt nodes."""
+    try:
+        model = onnx.load(path, format="protobuf")
+    except OSError as error:
+        raise InputError(f"{error.filename or path}: {error.strerror}") from error
+    except DecodeError as error:
+        raise InputError(f"{path} is not an ONNX file, or is cut short") from error
+    except (onnx.checker.ValidationError, ValueError) as error:
+        raise InputError(f"{path}: its external weights cannot be read ({first_line(error)})") from error
+    versions = {entry.domain or "ai.onnx": entry.version for entry in model.opset_import}
+    if not (model.graph.node and model.graph.input and "ai.onnx" in versions):
+        raise InputError(f"{path} holds no ONNX graph: it is empty, cut short or of another format")
+    if versions.get(DOMAIN, 0) > DOMAIN_VERSION:
+        raise InputError(f"{path} was swapped by a newer detrt: upgrade to read it")
+    portable.add_functions(model)
+    return model
+
+
+def save(model: onnx.ModelProto, path: Path) -> None:
+    onnx.save(model, path, format="protobuf")
+
+
+def read_description(model: onnx.ModelProto) -> Description | None:
+    stored = {entry.key: entry.value for entry in model.metadata_props}.get(DESCRIPTION_KEY)
+    try:
+        return None if stored is None else _DESCRIPTION.validate_json(stored)
+    except ValidationError as error:
+        raise InputError(f"the file's {DESCRIPTION_KEY} metadata is damaged ({first_line(error)})") from error
+
+
+def write_description(model: onnx.ModelProto, description: Description) -> None:
+    stored = {entry.key: entry.value for entry in model.metadata_props}
+    onnx.helper.set_model_props(model, stored | {DESCRIPTION_KEY: _DESCRIPTION.dump_json(description).decode()})
+
+
+def to_graph(model: onnx.ModelProto) -> gs.Graph:
+    """A sorted graph whose tensors have types, with the file's own functions inlined."""
+    if others := [(function.domain, function.name) for function in model.functions if function.domain != DOMAIN]:
+        model = onnx.inliner.inline_selected_functions(model, others)
+    try:
+        typed = onnx.shape_inference.infer_shapes(model)
+    except onnx.shape_inference.InferenceError as error:
+        raise InputError(f"the graph is not valid ONNX: {first_line(error)}") from error
+    portable.remove_functions(typed)
+    return gs.import_onnx(typed).toposort().cleanup()
+
+
+def to_model(graph: gs.Graph, like: onnx.ModelProto | None = None) -> onnx.ModelProto:
+    """The graph with the portable functions, and the metadata of `like`, which graphsurgeon drops."""
+    model = gs.export_onnx(graph)
+    del model.graph.value_info[:]
+    portable.add_functions(model)
+    if like is not None:
+        model.metadata_props.extend(like.metadata_props)
+        model.doc_string, model.domain, model.model_version = like.doc_string, like.domain, like.model_version
+    return model

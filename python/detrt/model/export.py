@@ -1,0 +1,110 @@
+"""Exporting the detector, its head or its decoder to ONNX, and running it as the reference for a check."""
+
+import io
+import warnings
+from collections.abc import Sequence
+
+import onnx
+import torch
+from torch import Tensor, nn
+
+from detrt.errors import InputError
+from detrt.graph import onnx_file
+from detrt.graph.runtime import Arrays
+from detrt.model.checkpoint import Checkpoint
+from detrt.model.detector import RTDETR
+from detrt.options import Part
+
+OPSET = 17
+"""The first with LayerNormalization as one operator, which cannot overflow halfway."""
+IMAGES = "images"
+OUTPUTS = ("pred_logits", "pred_boxes")
+_TRACED_BATCH = 2
+"""At 1, a trace cannot tell the batch from an axis that broadcasts."""
+
+
+class _Detector(nn.Module):
+    def __init__(self, model: RTDETR) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        return self.predict(self.model.encode(images))
+
+    def predict(self, features: Sequence[Tensor]) -> list[Tensor]:
+        outputs = self.model.decoder(features)
+        return [outputs[name] for name in OUTPUTS]
+
+
+class _Head(_Detector):
+    def forward(self, *features: Tensor) -> list[Tensor]:
+        return self.predict(features)
+
+
+class _Decoder(nn.Module):
+    """With a mask it is called as in training, and its results are `[B, layers, Q, ...]`."""
+
+    def __init__(self, model: RTDETR, shapes: Sequence[tuple[int, int]]) -> None:
+        super().__init__()
+        self.head, self.shapes = model.decoder, shapes
+
+    def forward(self, tgt: Tensor, boxes_unact: Tensor, memory: Tensor, mask: Tensor | None = None) -> list[Tensor]:
+        self.head.decoder.training = mask is not None  # The stack alone: dropout stays off.
+        boxes, logits = self.head.decode(tgt, boxes_unact, memory, self.shapes, mask)
+        self.head.decoder.training = False
+        return [x[0] if mask is None else x.transpose(0, 1) for x in (logits, boxes)]
+
+
+@torch.no_grad()
+def _part(checkpoint: Checkpoint, part: Part, denoising: int) -> tuple[nn.Module, dict[str, Tensor]]:
+    """The module to trace, and its inputs."""
+    model, images = checkpoint.model, torch.zeros(_TRACED_BATCH, 3, *checkpoint.size)
+    if part == "detector":
+        return _Detector(model), {IMAGES: images}
+    features = model.encode(images)
+    if part == "head":
+        return _Head(model), {f"features_{level}": feature for level, feature in enumerate(features)}
+    memory, shapes = model.decoder.flatten_levels(features)
+    queries = model.decoder.config.num_queries + denoising
+    inputs = {
+        "tgt": torch.zeros(_TRACED_BATCH, queries, memory.shape[-1]),
+        "ref_points_unact": torch.zeros(_TRACED_BATCH, queries, 4),
+        "memory": memory,
+    }
+    mask = {"attn_mask": torch.zeros(queries, queries, dtype=torch.bool)} if denoising else {}
+    return _Decoder(model, shapes), inputs | mask
+
+
+def export_onnx(checkpoint: Checkpoint, part: Part = "detector", denoising: int = 0) -> onnx.ModelProto:
+    """The batch is free, and the file carries the checkpoint's description."""
+    if denoising and part != "decoder":
+        raise InputError("--denoising needs --part decoder")
+    module, inputs = _part(checkpoint, part, denoising)
+    config = checkpoint.model.decoder.config
+    buffer = io.BytesIO()
+    with warnings.catch_warnings(), torch.no_grad():
+        # Sizes are fixed on purpose. The TorchScript exporter is deprecated, but several times faster.
+        warnings.simplefilter("ignore")
+        torch.onnx.export(
+            module.eval(),
+            tuple(inputs.values()),
+            buffer,  # type: ignore[arg-type]
+            input_names=list(inputs),
+            output_names=list(OUTPUTS),
+            dynamic_axes={name: {0: "batch"} for name in (*inputs, *OUTPUTS) if name != "attn_mask"},
+            opset_version=OPSET,
+            dynamo=False,
+        )
+    model = onnx.load_model_from_string(buffer.getvalue())
+    leading = ["batch", *([config.num_layers] if denoising else []), config.num_queries + denoising]
+    for output, width in zip(model.graph.output, (config.num_classes, 4), strict=True):
+        output.type.CopyFrom(onnx.helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, [*leading, width]))
+    onnx_file.write_description(model, checkpoint.description)
+    return model
+
+
+@torch.no_grad()
+def run_detector(checkpoint: Checkpoint, feeds: Arrays) -> Arrays:
+    """What PyTorch gives for the exported detector's inputs."""
+    outputs = checkpoint.model(torch.from_numpy(feeds[IMAGES]))
+    return {name: outputs[name].numpy() for name in OUTPUTS}

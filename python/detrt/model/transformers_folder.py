@@ -1,0 +1,109 @@
+"""Loading a folder that transformers saved, from disk or from the Hugging Face hub."""
+
+from pathlib import Path
+from typing import Literal, TypeVar, cast
+
+from huggingface_hub import snapshot_download
+from PIL import Image
+from pydantic import BaseModel, PositiveInt, ValidationError
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor
+from transformers import RTDetrConfig, RTDetrV2Config
+from transformers.image_utils import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+
+from detrt.description import Description, Preprocessing, Resample
+from detrt.errors import InputError, first_line
+from detrt.model.checkpoint import DEFAULT_SIZE, Checkpoint, load_pickled, with_options
+from detrt.model.detector import RTDETR, head_config
+from detrt.model.names import copy_weights
+from detrt.options import ModelOptions
+
+DEMO = Path(__file__).parent / "demo"
+
+_CONFIG, _PROCESSOR = "config.json", "preprocessor_config.json"
+_WEIGHTS, _PICKLED_WEIGHTS = "model.safetensors", "pytorch_model.bin"
+_FAMILIES = {"rt_detr": RTDetrConfig, "rt_detr_v2": RTDetrV2Config}
+_Settings = TypeVar("_Settings", bound=BaseModel)
+
+
+class _Config(BaseModel, extra="allow", protected_namespaces=()):
+    model_type: str
+
+
+class _Processor(BaseModel, allow_inf_nan=False):
+    """The settings of transformers' RT-DETR image processor, with its defaults."""
+
+    size: dict[str, PositiveInt | None] = {"height": DEFAULT_SIZE[0], "width": DEFAULT_SIZE[1]}
+    pad_size: dict[str, PositiveInt | None] | None = None
+    resample: Image.Resampling = Image.Resampling.BILINEAR
+    do_rescale: bool = True
+    rescale_factor: float = 1 / 255
+    do_normalize: bool = False
+    image_mean: tuple[float, float, float] = tuple(IMAGENET_DEFAULT_MEAN)
+    image_std: tuple[float, float, float] = tuple(IMAGENET_DEFAULT_STD)
+
+    def input_size(self) -> tuple[int, int] | None:
+        for sizes, prefix in ((self.pad_size or {}, ""), (self.size, ""), (self.size, "max_")):
+            if (height := sizes.get(prefix + "height")) and (width := sizes.get(prefix + "width")):
+                return height, width
+        return None
+
+    def preprocessing(self) -> Preprocessing:
+        resize: Literal["stretch", "pad"] = "stretch" if self.size.get("height") else "pad"
+        normalization = (self.image_mean, self.image_std) if self.do_normalize else ()
+        scale = self.rescale_factor if self.do_rescale else 1.0
+        return Preprocessing(resize, cast(Resample, self.resample.name.lower()), scale, *normalization)
+
+
+def download(hub_id: str) -> Path:
+    try:
+        return Path(snapshot_download(hub_id, allow_patterns=[_CONFIG, _PROCESSOR, _WEIGHTS]))
+    except Exception as error:  # The hub's client passes on the errors of its HTTP library.
+        raise InputError(
+            f"{hub_id} is no file or folder here, and the Hugging Face hub did not serve it ({first_line(error)})"
+        ) from error
+
+
+def load_folder(folder: Path, options: ModelOptions) -> Checkpoint:
+    stored = _read_settings(folder / _CONFIG, _Config)
+    if stored.model_type not in _FAMILIES:
+        raise InputError(
+            f"{folder} holds a {stored.model_type} model, and detrt loads {' and '.join(_FAMILIES)}: "
+            "export it to ONNX and pass that file"
+        )
+    try:
+        config = _FAMILIES[stored.model_type].from_dict(stored.model_dump())
+        model = RTDETR(config, with_options(head_config(config), options))
+    except Exception as error:  # transformers checks few settings before it uses them.
+        raise InputError(f"{folder / _CONFIG}: no model can be made with these settings ({error})") from error
+    weights_file, weights = _read_weights(folder)
+    copy_weights(model, weights, "transformers", str(weights_file))
+
+    has_processor = (folder / _PROCESSOR).exists()
+    processor = _read_settings(folder / _PROCESSOR, _Processor) if has_processor else _Processor()
+    if not (size := options.size or processor.input_size()):
+        raise InputError(f"{folder / _PROCESSOR} gives no fixed image size: choose one with --size")
+    names = options.class_names or tuple(name for _, name in sorted(config.id2label.items()))
+    description = Description(processor.preprocessing(), "sigmoid" if config.use_focal_loss else "softmax", names)
+    assumed = [] if has_processor else [f"RT-DETR's usual pre-processing, since there is no {_PROCESSOR}"]
+    return Checkpoint(model.eval(), size, description, [weights_file, folder / _CONFIG, folder / _PROCESSOR], assumed)
+
+
+def _read_settings(path: Path, kind: type[_Settings]) -> _Settings:
+    try:
+        return kind.model_validate_json(path.read_text(encoding="utf-8-sig"))
+    except (OSError, UnicodeDecodeError) as error:
+        raise InputError(f"{path} cannot be read ({first_line(error)})") from error
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise InputError(": ".join([str(path), *map(str, problem["loc"]), problem["msg"]])) from error
+
+
+def _read_weights(folder: Path) -> tuple[Path, dict[str, Tensor]]:
+    if not (path := folder / _WEIGHTS).exists() and (folder / _PICKLED_WEIGHTS).exists():
+        return folder / _PICKLED_WEIGHTS, load_pickled(folder / _PICKLED_WEIGHTS)
+    try:
+        return path, load_file(path)
+    except (OSError, SafetensorError) as error:
+        raise InputError(f"{path} is missing, cut short or damaged ({first_line(error)})") from error

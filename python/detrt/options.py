@@ -1,0 +1,93 @@
+"""What the commands and the Python API can be told."""
+
+from dataclasses import field
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import ConfigDict, Field, PositiveInt
+from pydantic.dataclasses import dataclass
+
+from detrt.shapes import MAX_SIDE
+
+Precision = Literal["fp16", "fp32"]
+Part = Literal["detector", "head", "decoder"]
+Sampling = Literal["default", "discrete"]
+SwapAttention = Literal["both", "plugin", "portable"]
+BuildAttention = Literal["auto", "plugin", "portable"]
+
+MAX_SAMPLES = 256
+MAX_DENOISING = 4096
+
+_Side = Annotated[int, Field(gt=0, le=MAX_SIDE)]
+_Shapes = dict[str, tuple[PositiveInt, ...]]
+_STRICT = ConfigDict(extra="forbid")
+
+
+@dataclass(frozen=True, kw_only=True, config=_STRICT)
+class ModelOptions:
+    """How to read a checkpoint. None keeps what it stores, or else the published default."""
+
+    size: tuple[_Side, _Side] | None = None
+    """The image's height and width."""
+    queries: PositiveInt | None = None
+    eval_idx: int | None = None
+    """The decoder layer whose results are used."""
+    heads: PositiveInt | None = None
+    sampling: Sampling | None = None
+    class_names: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True, kw_only=True, config=_STRICT)
+class ExportOptions:
+    model: ModelOptions = field(default_factory=ModelOptions)
+    part: Part = "detector"
+    denoising: Annotated[int, Field(ge=0, le=MAX_DENOISING)] = 0
+    """Export the decoder as training calls it: with this many more queries, a mask, and every layer's results."""
+
+
+@dataclass(frozen=True, kw_only=True, config=_STRICT)
+class SwapOptions:
+    precision: Precision | None = None
+    """None keeps the file's types."""
+    attention: SwapAttention = "both"
+    """Plugin nodes with their portable definition, the nodes alone, or the definition alone."""
+    shapes: _Shapes = field(default_factory=dict)
+    """Sizes for the inputs' free dimensions. A batch axis that works stays free."""
+
+
+@dataclass(frozen=True, kw_only=True, config=_STRICT)
+class CheckOptions:
+    """The inputs on which results are compared."""
+
+    images: Path | None = None
+    """A folder of images. None generates pictures."""
+    samples: Annotated[int, Field(gt=0, le=MAX_SAMPLES)] = 8
+    """The most images to use."""
+
+
+@dataclass(frozen=True, kw_only=True, config=_STRICT)
+class BuildOptions:
+    model: ModelOptions = field(default_factory=ModelOptions)
+    check: CheckOptions = field(default_factory=CheckOptions)
+    precision: Precision | None = None
+    """None is FP32 for a checkpoint, and keeps an ONNX file's types."""
+    attention: BuildAttention = "auto"
+    min_shapes: _Shapes = field(default_factory=dict)
+    opt_shapes: _Shapes = field(default_factory=dict)
+    max_shapes: _Shapes = field(default_factory=dict)
+    """The three may differ in the batch alone. The default is a batch of 1."""
+    reference: Path | None = None
+    """Reference data from an earlier build, to check against in place of the model."""
+    timing_cache: Path | None = None
+    """None is a file in the user's cache folder."""
+    tensorrt_root: Path | None = None
+    """The folder that holds TensorRT's `include`. None is `$TENSORRT_ROOT`, then the system's folders."""
+
+
+@dataclass(frozen=True, kw_only=True, config=_STRICT)
+class ParityOptions:
+    model: ModelOptions = field(default_factory=ModelOptions)
+    check: CheckOptions = field(default_factory=CheckOptions)
+    shapes: _Shapes = field(default_factory=dict)
+    """Sizes for free dimensions."""
+    tensorrt_root: Path | None = None
