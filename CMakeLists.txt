@@ -10,6 +10,7 @@ endif()
 list(APPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/plugin/cmake")
 include(EnableCuda)
 find_package(TensorRTHeaders)
+set(DETRT_TENSORRT_VERSION "${TensorRTHeaders_VERSION}" CACHE INTERNAL "What the plugin is compiled for, if anything")
 
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)

@@ -27,6 +27,7 @@ std::mutex self_registered_mutex;
 std::vector<IPluginRegistry*> self_registered;
 
 void require_compatible(const HostLibrary& host) {
+  require(!host.is_rtx(), "TensorRT-RTX cannot run plugins. Use the portable attention there");
   require(host.is_compatible(), "compiled for TensorRT ", NV_TENSORRT_MAJOR, ", but ", host.path, " is TensorRT ",
           host.major_version, ". Build the plugin again with that version's headers");
 }

@@ -15,8 +15,10 @@ struct HostLibrary {
   int32_t major_version;
   nvinfer1::IPluginRegistry* (*global_registry)();
 
+  bool is_rtx() const { return path.find("libtensorrt_rtx.") != std::string::npos; }
+
   // The logger's and the registry's virtual tables differ between majors: touch neither unless this holds.
-  bool is_compatible() const { return major_version == NV_TENSORRT_MAJOR; }
+  bool is_compatible() const { return !is_rtx() && major_version == NV_TENSORRT_MAJOR; }
 };
 
 // The full, lean and dispatch runtimes that are loaded. If there is none, it loads the one that the dynamic linker
