@@ -110,10 +110,10 @@ const std::vector<Option> kModels{
     {"rfdetr", [](Case& c) { set_model(c, 16, {{40, 40, 2}}), set_head(c, 16, "d16"); }},
 };
 
-// Each huge tensor has 10 rows, so its last row starts past element 2^31 and byte 2^32.
+// The tenth row starts past element 2^31 and byte 2^32. The offsets have 10 rows, and the value 10 for each image.
 constexpr int64_t kHugeGap = 240'000'000;
 const std::vector<Option> kHugeTensors{
-    {"huge_value", [](Case& c) { c.value_gap = kHugeGap, set_levels(c, {{2, 2, 9}}); }},
+    {"huge_value", [](Case& c) { c.value_gap = kHugeGap, set_levels(c, {{3, 3, 9}}); }},
     {"huge_offsets_and_logits", [](Case& c) { c.query_gap = kHugeGap; }},
 };
 
