@@ -16,6 +16,8 @@
 namespace detrt {
 
 constexpr int kBlockThreads = 64;
+// Allows 128 registers, enough to hold a whole burst of loads. Without a figure, ptxas aims as low as 32 and may spill.
+constexpr int kResidentBlocks = 8;
 constexpr int kVectorBytes = 16;
 constexpr int kAny = 0;  // A count that the variant reads from its arguments.
 constexpr unsigned kWholeWarp = 0xffffffffu;
@@ -228,7 +230,8 @@ __device__ __forceinline__ void gather(const char* value, uint32_t stride, const
 
 // The grid is (tiles of queries, heads, images).
 template <Form kForm, typename L>
-__global__ void __launch_bounds__(kBlockThreads) deformable_attention(const __grid_constant__ Arguments arguments) {
+__global__ void __launch_bounds__(kBlockThreads, kResidentBlocks)
+    deformable_attention(const __grid_constant__ Arguments arguments) {
   using T = typename L::Element;
   using Channels = Pack<T, L::kLaneChannels>;
   const uint32_t channels = L::channels(arguments);
