@@ -3,11 +3,11 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from detrt.errors import InputError
 
 MAX_SIDE = 4096
+MAX_BATCH = 1024
 MAX_ELEMENTS = 2**31 - 1
 """TensorRT's limit for one tensor."""
 
@@ -26,11 +26,16 @@ class Input:
     def free_batch(self) -> bool:
         return self.shape[:1] == (None,)
 
+    @property
+    def is_image(self) -> bool:
+        return len(self.shape) == 4 and self.shape[1] == 3
+
     def at_batch(self, batch: int) -> Shape:
         return tuple(batch if side is None else side for side in self.shape)
 
 
-class BatchRange(NamedTuple):
+@dataclass(frozen=True)
+class BatchRange:
     min: int
     opt: int
     max: int

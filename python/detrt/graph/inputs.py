@@ -1,11 +1,12 @@
 """A model's inputs, and fitting the shapes that users give to them."""
 
 import math
+from collections.abc import Mapping
 
 import onnx
 
 from detrt.errors import InputError
-from detrt.shapes import MAX_ELEMENTS, Input, Shapes, format_shape
+from detrt.shapes import MAX_BATCH, MAX_ELEMENTS, BatchRange, Input, Shapes, format_shape
 
 
 def model_inputs(model: onnx.ModelProto) -> dict[str, Input]:
@@ -24,7 +25,7 @@ def model_inputs(model: onnx.ModelProto) -> dict[str, Input]:
     return inputs
 
 
-def check_shapes(inputs: dict[str, Input], shapes: Shapes) -> None:
+def check_shapes(inputs: Mapping[str, Input], shapes: Shapes) -> None:
     """Refuse shapes that these inputs cannot take."""
     for name, shape in shapes.items():
         if name not in inputs:
@@ -53,3 +54,29 @@ def fix_batch(model: onnx.ModelProto, batch: int) -> None:
     for value in model.graph.input:
         if value.name in free:
             value.type.tensor_type.shape.dim[0].dim_value = batch
+
+
+def batch_range(inputs: Mapping[str, Input], smallest: Shapes, usual: Shapes, largest: Shapes) -> BatchRange:
+    """The range that minimum, optimum and maximum shapes describe. Each may be empty."""
+    free = [name for name, given in inputs.items() if given.free_batch]
+    batches = []
+    for shapes in (smallest, usual, largest):
+        check_shapes(inputs, shapes)
+        for name, shape in shapes.items():
+            if any(other[name][1:] != shape[1:] for other in (smallest, usual, largest) if name in other):
+                raise InputError(f"the shapes of {name} differ in more than the batch: build an engine for each size")
+        sizes = {shapes[name][0] for name in free if name in shapes}
+        if len(sizes) > 1:
+            raise InputError(f"the inputs share one batch, which cannot be {' and '.join(map(str, sorted(sizes)))}")
+        batches.append(max(sizes, default=None))
+    if not free:
+        return BatchRange(*[next(iter(inputs.values())).at_batch(1)[0]] * 3)
+    low, middle, high = batches
+    low = low or (1 if high else middle or 1)
+    high = high or middle or low
+    middle = middle or high
+    if not low <= middle <= high <= MAX_BATCH:
+        raise InputError(
+            f"the batch range {low}, {middle}, {high} is impossible: it must hold min <= opt <= max <= {MAX_BATCH}"
+        )
+    return BatchRange(low, middle, high)

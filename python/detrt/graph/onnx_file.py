@@ -36,6 +36,12 @@ def load(path: Path) -> onnx.ModelProto:
     return model
 
 
+def external_files(path: Path) -> set[Path]:
+    """The files from which a model that loads takes its weights."""
+    tensors = onnx.load(path, format="protobuf", load_external_data=False).graph.initializer
+    return {path.parent / entry.value for t in tensors for entry in t.external_data if entry.key == "location"}
+
+
 def save(model: onnx.ModelProto, path: Path) -> None:
     onnx.save(model, path, format="protobuf")
 
@@ -66,11 +72,12 @@ def to_graph(model: onnx.ModelProto) -> gs.Graph:
 
 
 def to_model(graph: gs.Graph, like: onnx.ModelProto | None = None) -> onnx.ModelProto:
-    """The graph with the portable functions, and the metadata of `like`, which graphsurgeon drops."""
+    """The graph with the portable functions. `like` gives its own, and its metadata, which graphsurgeon drops."""
     model = gs.export_onnx(graph)
     del model.graph.value_info[:]
-    portable.add_functions(model)
     if like is not None:
+        model.functions.extend(function for function in like.functions if function.domain == DOMAIN)
         model.metadata_props.extend(like.metadata_props)
         model.doc_string, model.domain, model.model_version = like.doc_string, like.domain, like.model_version
+    portable.add_functions(model)
     return model

@@ -190,10 +190,10 @@ def remove_functions(model: onnx.ModelProto) -> None:
 
 
 def add_functions(model: onnx.ModelProto) -> None:
-    """Define the node types that the model uses."""
-    remove_functions(model)
+    """Define the node types that the model uses and does not define."""
+    defined = {function.name for function in model.functions if function.domain == DOMAIN}
     used = sorted({node.op_type for node in model.graph.node if node.domain == DOMAIN} & _FORMS.keys())
-    model.functions.extend(_function(op_type, standard_opset(model)) for op_type in used)
+    model.functions.extend(_function(op_type, standard_opset(model)) for op_type in used if op_type not in defined)
     if used:
         model.ir_version = max(model.ir_version, onnx.IR_VERSION_2021_7_30)
         if all(entry.domain != DOMAIN for entry in model.opset_import):

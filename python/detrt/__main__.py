@@ -1,0 +1,3 @@
+from detrt.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The commands as functions. The package `detrt` exposes them."""

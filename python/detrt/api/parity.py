@@ -1,0 +1,74 @@
+"""`detrt parity`."""
+
+import os
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+
+from detrt.api.models import Model, is_onnx, open_original
+from detrt.engine import manifest
+from detrt.engine.plugin import require_plugin
+from detrt.engine.runtimes import TITLES, Runtime, find_runtime
+from detrt.errors import InputError, MachineError
+from detrt.graph import onnx_file
+from detrt.graph.inputs import batch_range, fix_sizes, model_inputs
+from detrt.options import CheckOptions, ParityOptions, Precision
+from detrt.parity import reference
+from detrt.parity.check import MAX_CPU_BATCH, Candidate, Check, check, graph_candidate
+from detrt.progress import Progress, silent
+from detrt.shapes import BatchRange, Input
+
+
+def check_parity(
+    original: Model,
+    candidate: str | os.PathLike[str],
+    options: ParityOptions | None = None,
+    progress: Progress = silent,
+) -> Check:
+    """Compare an ONNX file or an engine with a model, or with reference data that `build` saved."""
+    options, path = options or ParityOptions(), Path(candidate)
+    subject = _open_graph(path, options) if is_onnx(path) else _open_engine(path, options, progress)
+    if Path(original).suffix == ".npz":
+        expected = saved_reference(Path(original), options.check)
+    else:
+        image = next((given.at_batch(1) for given in subject.inputs.values() if given.is_image), ())
+        shapes = options.shapes if is_onnx(original) else {"images": image}
+        expected = open_original(original, options.model, shapes, progress).record(options.check, progress)
+    progress(f"Running the {subject.kind} in {subject.where}")
+    return check(expected, subject)
+
+
+def saved_reference(path: Path, options: CheckOptions) -> reference.Reference:
+    if options != CheckOptions():
+        raise InputError(f"{path} holds its own inputs, so --images and --samples cannot be used with it")
+    return reference.load(path)
+
+
+def engine_candidate(
+    engine: Path,
+    runtime: Runtime,
+    plugin: Path | None,
+    inputs: Mapping[str, Input],
+    batch: BatchRange,
+    precision: Precision,
+) -> Candidate:
+    run = partial(runtime.run, engine, plugin)
+    return Candidate("engine", str(runtime), inputs, (batch.min, batch.max), precision, run)
+
+
+def _open_graph(path: Path, options: ParityOptions) -> Candidate:
+    model = onnx_file.load(path)
+    fix_sizes(model, options.shapes)
+    inputs = model_inputs(model)
+    if options.shapes or not any(given.free_batch for given in inputs.values()):
+        return graph_candidate(model, batch_range(inputs, {}, options.shapes, {}))
+    return graph_candidate(model, BatchRange(1, 1, MAX_CPU_BATCH))
+
+
+def _open_engine(path: Path, options: ParityOptions, progress: Progress) -> Candidate:
+    stored = manifest.load(path)
+    runtime = find_runtime(stored.runtime.module)
+    if runtime is None or runtime.gpu is None:
+        raise MachineError(f"running {path} needs {TITLES[stored.runtime.module]} and a GPU that it supports")
+    plugin = require_plugin(options.tensorrt_root, progress) if stored.attention.path == "plugin" else None
+    return engine_candidate(path, runtime, plugin, stored.inputs, stored.batch, stored.precision)

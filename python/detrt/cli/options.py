@@ -1,0 +1,79 @@
+"""The options that several commands share."""
+
+from collections.abc import Callable
+from functools import reduce
+from pathlib import Path
+from typing import Any, get_args
+
+import click
+
+from detrt.errors import InputError, first_line
+from detrt.options import MAX_SAMPLES, CheckOptions, ModelOptions, Precision, Sampling
+from detrt.shapes import parse_shapes, parse_size
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+PATH = click.Path(path_type=Path)
+
+
+def choice(literal: object) -> click.Choice[str]:
+    return click.Choice(get_args(literal), case_sensitive=False)
+
+
+def _together(*decorators: Decorator) -> Decorator:
+    return lambda command: reduce(lambda inner, decorator: decorator(inner), reversed(decorators), command)
+
+
+def _read_class_names(file: str) -> tuple[str, ...]:
+    try:
+        lines = Path(file).read_text(encoding="utf-8-sig").strip().splitlines()
+    except (OSError, UnicodeDecodeError) as error:
+        raise InputError(f"{file} cannot be read as UTF-8 text ({first_line(error)})") from error
+    if not lines or not all(line.strip() for line in lines):
+        raise InputError(f"{file} must have one class name on each line, with no blank lines between them")
+    return tuple(line.strip() for line in lines)
+
+
+def shapes(*names: str, help: str) -> Decorator:
+    return click.option(*names, type=parse_shapes, metavar="NAME:SHAPE,...", help=help)
+
+
+def precision(default: str) -> Decorator:
+    return click.option("--precision", type=choice(Precision), help=f"[default: {default}]")
+
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document, and all else to stderr.")
+tensorrt_root = click.option(
+    "--tensorrt-root", type=PATH, help="The folder that holds TensorRT's include folder. [default: $TENSORRT_ROOT]"
+)
+model = _together(
+    click.option("--size", type=parse_size, metavar="640|HxW", help="The image size. [default: the model's]"),
+    click.option("--class-names", type=_read_class_names, metavar="FILE", help="A class name on each line."),
+    click.option("--queries", type=click.IntRange(1), help="For a .pth, which does not store it."),
+    click.option("--eval-idx", type=int, help="The decoder layer whose results are used."),
+    click.option("--heads", type=click.IntRange(1), help="For a v1 .pth, which does not store it."),
+    click.option("--sampling", type=choice(Sampling), help="For a v2 .pth, which does not store it."),
+)
+check = _together(
+    click.option("--images", type=PATH, help="A folder of images to check on. [default: generated pictures]"),
+    click.option(
+        "--samples",
+        type=click.IntRange(1, MAX_SAMPLES),
+        default=CheckOptions().samples,
+        show_default=True,
+        help="The most images to check on.",
+    ),
+)
+
+
+def take_model(given: dict[str, Any]) -> ModelOptions:
+    """Remove the values of the `model` options from `given`."""
+    return ModelOptions(**{name: given.pop(name) for name in ModelOptions.__dataclass_fields__})
+
+
+def take_check(given: dict[str, Any]) -> CheckOptions:
+    return CheckOptions(**{name: given.pop(name) for name in CheckOptions.__dataclass_fields__})
+
+
+def chosen(given: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in given.items() if value is not None}

@@ -1,0 +1,1 @@
+"""TensorRT: what this machine has, the plugin, building and running engines, and the manifest."""

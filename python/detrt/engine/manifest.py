@@ -1,0 +1,86 @@
+"""The JSON file beside an engine: where it came from, how to feed it, and exactly what was checked."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from pydantic import TypeAdapter
+
+from detrt.description import Description
+from detrt.engine.runtimes import Runtime
+from detrt.errors import InputError, first_line
+from detrt.graph.swap import LeftAlone
+from detrt.options import Precision
+from detrt.parity.check import Check
+from detrt.shapes import BatchRange, Input
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Source:
+    model: str
+    sha256: str
+    """Of the weights file or the ONNX file."""
+    assumed: list[str]
+    """Settings that the source does not store."""
+
+
+@dataclass(frozen=True)
+class AttentionPath:
+    path: Literal["plugin", "portable"]
+    reason: str
+    plugin_library: Path | None
+    """What must be loaded before the engine."""
+
+
+@dataclass(frozen=True)
+class Manifest:
+    format: int
+    engine_sha256: str
+    source: Source
+    inputs: dict[str, Input]
+    batch: BatchRange
+    description: Description
+    precision: Precision
+    attention: AttentionPath
+    attention_nodes: int
+    left_alone: list[LeftAlone]
+    runtime: Runtime
+    versions: dict[str, str]
+    check: Check
+
+
+_MANIFEST = TypeAdapter(Manifest)
+
+
+def sha256(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+def path_beside(engine: Path) -> Path:
+    return engine.with_name(engine.name + ".json")
+
+
+def save(manifest: Manifest, engine: Path) -> None:
+    path_beside(engine).write_bytes(_MANIFEST.dump_json(manifest, indent=2) + b"\n")
+
+
+def load(engine: Path) -> Manifest:
+    """The manifest of this very engine."""
+    path = path_beside(engine)
+    try:
+        digest = sha256(engine)
+        fields = json.loads(path.read_bytes())
+        if fields["format"] > FORMAT:
+            raise InputError(f"{path} was written by a newer detrt: upgrade to read it")
+        manifest = _MANIFEST.validate_python(fields)
+    except OSError as error:
+        raise InputError(f"an engine and its manifest are needed: {error.filename}: {error.strerror}") from error
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is not a manifest, or is damaged ({first_line(error)})") from error
+    if digest != manifest.engine_sha256:
+        raise InputError(f"{engine} is not the engine that {path} describes: it is cut short or was replaced")
+    return manifest

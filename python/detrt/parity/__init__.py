@@ -1,0 +1,1 @@
+"""Checking that a graph or an engine agrees with its original."""

@@ -1,0 +1,103 @@
+"""The inputs of a check: the user's images or generated pictures, and whatever else the model reads."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from detrt.description import Preprocessing
+from detrt.detection.images import find_images, preprocess, read_image
+from detrt.detection.scenes import draw_scene
+from detrt.errors import InputError
+from detrt.graph.runtime import Arrays
+from detrt.options import CheckOptions
+from detrt.shapes import Input, format_shape
+
+_SEED = 7
+_MASKED_SHARE = 0.2
+
+
+@dataclass(frozen=True)
+class Samples:
+    origin: str
+    """Where they come from, in words."""
+    sizes: list[tuple[int, int]]
+    """Each image's width and height before it was resized."""
+    batched: Arrays
+    """The inputs that have a row for each image."""
+    shared: Arrays
+
+    def batches(self, size: int) -> list[list[int]]:
+        """The images of each batch. The last is filled up from the start."""
+        count = len(self.sizes)
+        return (np.arange(math.ceil(count / size) * size).reshape(-1, size) % count).tolist()
+
+    def feeds(self, images: list[int]) -> Arrays:
+        return {name: array[images] for name, array in self.batched.items()} | self.shared
+
+    def for_inputs(self, inputs: Mapping[str, Input]) -> "Samples":
+        """The same samples under another model's input names and types."""
+        batched, shared = {}, {}
+        for name, wanted in inputs.items():
+            if name in self.shared and self.shared[name].shape == wanted.shape:
+                shared[name] = self.shared[name].astype(wanted.dtype)
+                continue
+            alike = {key: array for key, array in self.batched.items() if array.shape[1:] == wanted.shape[1:]}
+            if name not in alike and len(alike) != 1:
+                held = ", ".join(f"{key}:{format_shape((None, *a.shape[1:]))}" for key, a in self.batched.items())
+                raise InputError(f"the original's inputs ({held}) have nothing for {name}:{format_shape(wanted.shape)}")
+            batched[name] = alike.get(name, next(iter(alike.values()))).astype(wanted.dtype, copy=False)
+        return Samples(self.origin, self.sizes, batched, shared)
+
+
+def make_samples(inputs: Mapping[str, Input], how: Preprocessing, options: CheckOptions) -> Samples:
+    """Every dimension of the `inputs` but the batch is fixed."""
+    rng = np.random.default_rng(_SEED)
+    image_name = next((name for name, given in inputs.items() if given.is_image), None)
+    if options.images and not image_name:
+        raise InputError("--images needs a model with an input of the shape [batch, 3, height, width]")
+    _, _, height, width = inputs[image_name].at_batch(1) if image_name else (1, 1, 1, 1)
+    if image_name and inputs[image_name].dtype == "uint8":
+        how = Preprocessing(how.resize, how.resample, scale=1)
+    sizes, pixels = [], []
+    for image in _images(options, rng, math.isqrt(height * width)):
+        sizes.append(image.size)
+        pixels.append(preprocess(image, (height, width), how))
+
+    batch = next(iter(inputs.values())).shape[0]
+    batched, shared = {}, {}
+    for name, given in inputs.items():
+        shape = (len(sizes), *given.at_batch(1)[1:])
+        array: NDArray[Any]
+        if given.shape[0] not in (None, batch):
+            shared[name] = _noise(rng, given.at_batch(1), given.dtype)
+            continue
+        if name == image_name:
+            array = np.stack(pixels)
+        elif shape[1:] == (2,):
+            array = np.array(sizes)
+        elif np.dtype(given.dtype).kind != "f" or shape[1:] == (height, width):  # A mask of real pixels.
+            array = np.ones(shape)
+        else:
+            array = _noise(rng, shape, given.dtype)
+        batched[name] = array.astype(given.dtype, copy=False)
+    origin = (
+        f"images of {options.images}" if options.images else "generated pictures" if image_name else "random inputs"
+    )
+    return Samples(origin, sizes, batched, shared)
+
+
+def _images(options: CheckOptions, rng: np.random.Generator, side: int) -> Iterator[Image.Image]:
+    if options.images:
+        return map(read_image, find_images(options.images)[: options.samples])
+    return (draw_scene(rng, side=max(side, 256), textured=True).image for _ in range(options.samples))
+
+
+def _noise(rng: np.random.Generator, shape: tuple[int, ...], dtype: str) -> NDArray[Any]:
+    if np.dtype(dtype).kind == "f":
+        return rng.standard_normal(shape, np.float32).astype(dtype)
+    return (rng.random(shape) < _MASKED_SHARE).astype(dtype)
