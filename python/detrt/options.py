@@ -1,12 +1,12 @@
 """What the commands and the Python API can be told."""
 
-from dataclasses import field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import ConfigDict, Field, PositiveInt
-from pydantic.dataclasses import dataclass
+from annotated_types import Gt, Interval
 
+from detrt.errors import InputError
 from detrt.shapes import MAX_SIDE
 
 Precision = Literal["fp16", "fp32"]
@@ -18,34 +18,48 @@ BuildAttention = Literal["auto", "plugin", "portable"]
 MAX_SAMPLES = 256
 MAX_DENOISING = 4096
 
-_Side = Annotated[int, Field(gt=0, le=MAX_SIDE)]
-_Shapes = dict[str, tuple[PositiveInt, ...]]
-_STRICT = ConfigDict(extra="forbid")
+_Positive = Annotated[int, Gt(0)]
+_Side = Annotated[int, Interval(gt=0, le=MAX_SIDE)]
+_Shapes = dict[str, tuple[_Positive, ...]]
+Options = TypeVar("Options")
 
 
-@dataclass(frozen=True, kw_only=True, config=_STRICT)
+def validated(options: Options) -> Options:
+    """The options with their values checked and converted, so that a path may be a string and a tuple a list."""
+    from pydantic import TypeAdapter, ValidationError  # Late, since --help needs this module.
+
+    fields: Any = options
+    try:
+        return TypeAdapter(type(options)).validate_python(asdict(fields))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        name = ".".join(str(part) for part in problem["loc"] if isinstance(part, str))
+        raise InputError(f"{name} cannot be {problem['input']!r}: {problem['msg']}") from error
+
+
+@dataclass(frozen=True, kw_only=True)
 class ModelOptions:
     """How to read a checkpoint. None keeps what it stores, or else the published default."""
 
     size: tuple[_Side, _Side] | None = None
     """The image's height and width."""
-    queries: PositiveInt | None = None
+    queries: _Positive | None = None
     eval_idx: int | None = None
     """The decoder layer whose results are used."""
-    heads: PositiveInt | None = None
+    heads: _Positive | None = None
     sampling: Sampling | None = None
     class_names: tuple[str, ...] | None = None
 
 
-@dataclass(frozen=True, kw_only=True, config=_STRICT)
+@dataclass(frozen=True, kw_only=True)
 class ExportOptions:
     model: ModelOptions = field(default_factory=ModelOptions)
     part: Part = "detector"
-    denoising: Annotated[int, Field(ge=0, le=MAX_DENOISING)] = 0
+    denoising: Annotated[int, Interval(ge=0, le=MAX_DENOISING)] = 0
     """Export the decoder as training calls it: with this many more queries, a mask, and every layer's results."""
 
 
-@dataclass(frozen=True, kw_only=True, config=_STRICT)
+@dataclass(frozen=True, kw_only=True)
 class SwapOptions:
     precision: Precision | None = None
     """None keeps the file's types."""
@@ -55,17 +69,17 @@ class SwapOptions:
     """Sizes for the inputs' free dimensions. A batch axis that works stays free."""
 
 
-@dataclass(frozen=True, kw_only=True, config=_STRICT)
+@dataclass(frozen=True, kw_only=True)
 class CheckOptions:
     """The inputs on which results are compared."""
 
     images: Path | None = None
     """A folder of images. None generates pictures."""
-    samples: Annotated[int, Field(gt=0, le=MAX_SAMPLES)] = 8
+    samples: Annotated[int, Interval(gt=0, le=MAX_SAMPLES)] = 8
     """The most images to use."""
 
 
-@dataclass(frozen=True, kw_only=True, config=_STRICT)
+@dataclass(frozen=True, kw_only=True)
 class BuildOptions:
     model: ModelOptions = field(default_factory=ModelOptions)
     check: CheckOptions = field(default_factory=CheckOptions)
@@ -79,12 +93,12 @@ class BuildOptions:
     reference: Path | None = None
     """Reference data from an earlier build, to check against in place of the model."""
     timing_cache: Path | None = None
-    """None is a file in the user's cache folder."""
+    """A folder for TensorRT's timing caches. None is in the user's cache folder."""
     tensorrt_root: Path | None = None
     """The folder that holds TensorRT's `include`. None is `$TENSORRT_ROOT`, then the system's folders."""
 
 
-@dataclass(frozen=True, kw_only=True, config=_STRICT)
+@dataclass(frozen=True, kw_only=True)
 class ParityOptions:
     model: ModelOptions = field(default_factory=ModelOptions)
     check: CheckOptions = field(default_factory=CheckOptions)

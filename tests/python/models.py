@@ -1,14 +1,18 @@
 """Models with random weights in which the attention matters, made and exported by transformers itself."""
 
 import warnings
+from collections import Counter
 
 import numpy as np
+import onnx
+import onnxruntime
 import torch
 from transformers import AutoModelForObjectDetection, RTDetrConfig, RTDetrResNetConfig
 
 from detrt.description import Preprocessing
 from detrt.detection.images import preprocess
 from detrt.detection.scenes import draw_scene
+from detrt.model.attention import MSDeformableAttention
 
 SMALL = {
     "backbone_config": {"embedding_size": 8, "hidden_sizes": [8, 16, 24, 32], "depths": [1, 1, 1, 1]},
@@ -99,3 +103,30 @@ def export_module(module, inputs, path, outputs, dynamic=True, opset=17):
 def export_transformers(model, path, size=(96, 128), batch=2, **settings):
     inputs = {"pixel_values": pictures(batch, size)}
     return export_module(_Outputs(model), inputs, path, ["logits", "pred_boxes"], **settings)
+
+
+def run_onnx(model, **feeds):
+    """ONNX Runtime's outputs for a model or a file, with nothing of detrt's in between."""
+    source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
+    return onnxruntime.InferenceSession(source).run(None, {name: np.asarray(x) for name, x in feeds.items()})
+
+
+def assert_close(actual, expected, tolerance=1e-4):
+    for found, wanted in zip(actual, expected, strict=True):
+        assert found.shape == wanted.shape
+        assert np.abs(np.asarray(found) - np.asarray(wanted)).max() <= tolerance
+
+
+def operators(model):
+    model = model if isinstance(model, onnx.ModelProto) else onnx.load(model)
+    return Counter(node.op_type for node in model.graph.node)
+
+
+def shift_half_a_pixel(monkeypatch):
+    """Plants a fault in detrt's PyTorch attention: half a pixel of the finest level."""
+    sound = MSDeformableAttention._locate
+
+    def shifted(self, reference, offsets, shapes):
+        return sound(self, reference, offsets, shapes) + 0.5 / max(shapes[0])
+
+    monkeypatch.setattr(MSDeformableAttention, "_locate", shifted)

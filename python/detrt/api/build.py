@@ -17,7 +17,7 @@ from detrt.graph import onnx_file
 from detrt.graph.inputs import batch_range, model_inputs
 from detrt.graph.precision import precision_of
 from detrt.graph.swap import for_attention, inlined_nodes, swap_attention
-from detrt.options import BuildOptions
+from detrt.options import BuildOptions, validated
 from detrt.parity import reference
 from detrt.parity.check import Candidate, Check, check, graph_candidate
 from detrt.progress import Progress, silent
@@ -44,7 +44,7 @@ def build(
 
     A failed check raises `ParityError`. Unless it all succeeds, no file is written or changed.
     """
-    options = options or BuildOptions()
+    options = validated(options or BuildOptions())
     ranges = options.min_shapes, options.opt_shapes, options.max_shapes
     shapes = options.min_shapes | options.max_shapes | options.opt_shapes
     original = open_original(model, options.model, shapes, progress)
@@ -80,7 +80,7 @@ def build(
         progress(f"Building the engine with {runtime}")
         parsed, plan, plugin = folder / f"{engine.name}.parsed", folder / engine.name, attention.plugin_library
         onnx_file.save(for_attention(swapped.model, attention.path), parsed)
-        runtime.build(parsed, inputs, batch, plugin, options.timing_cache or runtime.timing_cache(), plan, progress)
+        runtime.build(parsed, inputs, batch, plugin, options.timing_cache, plan, progress)
         result = graph_check or checked(engine_candidate(plan, runtime, plugin, inputs, batch, precision))
 
         made = Manifest(

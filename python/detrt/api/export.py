@@ -8,7 +8,7 @@ from detrt.api.models import Model, load_checkpoint
 from detrt.files import staged
 from detrt.graph import onnx_file
 from detrt.graph.inputs import model_inputs
-from detrt.options import ExportOptions, Part
+from detrt.options import ExportOptions, Part, validated
 from detrt.progress import Progress, silent
 from detrt.shapes import Input
 
@@ -27,7 +27,7 @@ def export(
     model: Model, output: str | os.PathLike[str], options: ExportOptions | None = None, progress: Progress = silent
 ) -> ExportResult:
     """Write a checkpoint's detector, head or decoder as ONNX, with a free batch."""
-    options, output = options or ExportOptions(), Path(output)
+    options, output = validated(options or ExportOptions()), Path(output)
     checkpoint = load_checkpoint(model, options.model, progress)
     from detrt.model.export import export_onnx
 

@@ -12,7 +12,7 @@ from detrt.engine.runtimes import TITLES, Runtime, find_runtime
 from detrt.errors import InputError, MachineError
 from detrt.graph import onnx_file
 from detrt.graph.inputs import batch_range, fix_sizes, model_inputs
-from detrt.options import CheckOptions, ParityOptions, Precision
+from detrt.options import CheckOptions, ParityOptions, Precision, validated
 from detrt.parity import reference
 from detrt.parity.check import MAX_CPU_BATCH, Candidate, Check, check, graph_candidate
 from detrt.progress import Progress, silent
@@ -26,7 +26,7 @@ def check_parity(
     progress: Progress = silent,
 ) -> Check:
     """Compare an ONNX file or an engine with a model, or with reference data that `build` saved."""
-    options, path = options or ParityOptions(), Path(candidate)
+    options, path = validated(options or ParityOptions()), Path(candidate)
     subject = _open_graph(path, options) if is_onnx(path) else _open_engine(path, options, progress)
     if Path(original).suffix == ".npz":
         expected = saved_reference(Path(original), options.check)

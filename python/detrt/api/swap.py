@@ -8,7 +8,7 @@ from detrt.files import staged
 from detrt.graph import onnx_file
 from detrt.graph.precision import precision_of
 from detrt.graph.swap import LeftAlone, for_attention, swap_attention
-from detrt.options import Precision, SwapAttention, SwapOptions
+from detrt.options import Precision, SwapAttention, SwapOptions, validated
 from detrt.progress import Progress, silent
 
 
@@ -28,7 +28,7 @@ def swap(
     progress: Progress = silent,
 ) -> SwapResult:
     """Replace each deformable attention subgraph of an ONNX file with one node, which is checked against it."""
-    options, model, output = options or SwapOptions(), Path(model), Path(output)
+    options, model, output = validated(options or SwapOptions()), Path(model), Path(output)
     original = onnx_file.load(model)
     with staged([output], [model, *onnx_file.external_files(model)]) as folder:
         swapped = swap_attention(original, options.shapes, options.precision, progress)

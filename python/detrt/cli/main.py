@@ -6,11 +6,23 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import click
-from pydantic import ValidationError
 
-from detrt.cli.commands import cli
+from detrt.cli.commands import build, doctor, export, parity, plugin, swap
 from detrt.cli.output import print_json
 from detrt.errors import DetrtError, InputError, MachineError
+
+_COMMANDS = [build.build, export.export, swap.swap, parity.parity, plugin.plugin, doctor.doctor]
+
+
+@click.group(commands=_COMMANDS, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="detrt")
+def cli() -> None:
+    """From an RT-DETR checkpoint or ONNX file to a TensorRT engine that is checked against the original.
+
+    MODEL is demo, a Hugging Face hub id, a transformers folder, an upstream .pth, or an .onnx file.
+
+    Exit status: 0 done, 1 parity failed, 2 bad input, 3 this machine lacks something.
+    """
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
@@ -21,7 +33,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     except click.ClickException as error:
         error.show()
         message, status = error.format_message(), InputError.exit_status
-    except (DetrtError, ValidationError, OSError, MemoryError, click.Abort) as error:
+    except (DetrtError, OSError, MemoryError, click.Abort) as error:
         message, status = _explain(error)
         click.echo(f"Error: {message}", err=True)
     if "--json" in arguments:
@@ -32,9 +44,6 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
 def _explain(error: Exception) -> tuple[str, int]:
     if isinstance(error, DetrtError):
         return str(error), error.exit_status
-    if isinstance(error, ValidationError):
-        problem = error.errors()[0]
-        return f"{problem['loc'][0]} cannot be {problem['input']}: {problem['msg']}", InputError.exit_status
     if isinstance(error, click.Abort):
         return "interrupted", 128 + signal.SIGINT
     return str(error) or "out of memory", MachineError.exit_status

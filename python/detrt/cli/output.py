@@ -7,7 +7,6 @@ from functools import partial
 from typing import TypeVar
 
 import click
-from pydantic_core import to_json
 
 from detrt.progress import Progress
 
@@ -34,6 +33,8 @@ def _progress() -> Iterator[Progress]:
 
 
 def print_json(document: object) -> None:
+    from pydantic_core import to_json
+
     click.echo(to_json(document, indent=2))
 
 

@@ -48,9 +48,14 @@ class Runtime:
     def __str__(self) -> str:
         return f"{TITLES[self.module]} {self.version}" + (f" on {self.gpu.name}" if self.gpu else "")
 
-    def timing_cache(self) -> Path:
-        """One for each version and GPU, since TensorRT refuses another's."""
-        return cache_folder() / "timing" / (re.sub(r"[^\w.]+", "-", str(self)) + ".cache")
+    def _timing_cache(self, folder: Path | None) -> Path:
+        """A file for each version and GPU, since TensorRT refuses another's."""
+        folder = folder or cache_folder() / "timing"
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"{folder} cannot be the timing cache's folder: {error.strerror}") from error
+        return folder / (re.sub(r"[^\w.]+", "-", str(self)) + ".cache")
 
     def build(
         self,
@@ -58,14 +63,11 @@ class Runtime:
         inputs: Mapping[str, Input],
         batch: BatchRange,
         plugin: Path | None,
-        timing_cache: Path,
+        timing_folder: Path | None,
         engine: Path,
         progress: Progress,
     ) -> None:
-        try:
-            timing_cache.parent.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(f"cannot write {timing_cache}: {error.strerror}; set --timing-cache") from error
+        timing_cache = self._timing_cache(timing_folder)
         ranges = {name: [given.at_batch(size) for size in astuple(batch)] for name, given in inputs.items()}
         self._call("Building", worker.build, (plugin, model, ranges, timing_cache, engine), progress)
 

@@ -30,7 +30,7 @@ def _load(module: str, plugin: Path | None) -> Any:
 def _monitor(trt: Any, progress: Progress) -> Any:
     """Reports the builder's outermost phase. TensorRT may call it from several threads."""
 
-    class Monitor(trt.IProgressMonitor):  # type: ignore[name-defined]
+    class Monitor(trt.IProgressMonitor):
         def __init__(self) -> None:
             super().__init__()
             self.steps: dict[str, int] = {}

@@ -96,7 +96,7 @@ def export_onnx(checkpoint: Checkpoint, part: Part = "detector", denoising: int 
             dynamo=False,
         )
     model = onnx.load_model_from_string(buffer.getvalue())
-    leading = ["batch", *([config.num_layers] if denoising else []), config.num_queries + denoising]
+    leading: list[str | int] = ["batch", *([config.num_layers] if denoising else []), config.num_queries + denoising]
     for output, width in zip(model.graph.output, (config.num_classes, 4), strict=True):
         output.type.CopyFrom(onnx.helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, [*leading, width]))
     onnx_file.write_description(model, checkpoint.description)

@@ -93,7 +93,8 @@ def _head_config(weights: _Weights, encoder: RTDetrConfig, options: ModelOptions
     all_points = weights.side(_LAYER + "cross_attn.attention_weights.weight")
     assumed = []
     if (scales := weights.tensors.get(_LAYER + "cross_attn.num_points_scale")) is not None:
-        heads, points = all_points // len(scales), []
+        heads = all_points // len(scales)
+        points: list[int] = []
         while sum(points) < len(scales):
             points.append(max(round(1 / scales[sum(points)].item()), 1))
     else:

@@ -1,0 +1,69 @@
+"""`detrt build`."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import detrt
+from detrt.cli import options, reports
+from detrt.cli.output import run
+from detrt.options import BuildAttention
+from detrt.shapes import format_shape
+
+if TYPE_CHECKING:
+    from detrt.api.build import BuildResult
+
+
+@click.command()
+@click.argument("model")
+@click.option("-o", "--output", type=options.PATH, help="[default: NAME.engine, or NAME.rtx.engine for TensorRT-RTX]")
+@options.precision("fp32 for a checkpoint; an ONNX file's own")
+@click.option("--attention", type=options.choice(BuildAttention), help="[default: auto, the plugin where it builds]")
+@options.shapes("--opt-shapes", "--shapes", "--optShapes", help="As in images:4x3x640x640. [default: a batch of 1]")
+@options.shapes("--min-shapes", "--minShapes", help="The smallest batch.")
+@options.shapes("--max-shapes", "--maxShapes", help="The largest batch.")
+@options.check
+@click.option("--reference", type=options.PATH, help="Check against the reference data of an earlier build.")
+@options.model
+@click.option("--timing-cache", type=options.PATH, help="A folder. [default: in the user's cache folder]")
+@options.tensorrt_root
+@options.as_json
+def build(model: str, output: Path | None, as_json: bool, **given: Any) -> None:
+    """Export MODEL, swap its attention, build an engine and check it."""
+    chosen = detrt.BuildOptions(
+        model=options.take_model(given), check=options.take_check(given), **options.chosen(given)
+    )
+    run(partial(detrt.build, model, output, chosen), _report, as_json)
+
+
+def _report(result: BuildResult) -> Iterator[str]:
+    made = result.manifest
+    low, high = made.batch.min, made.batch.max
+    batch = f"batch {low}" if low == high else f"batch {low} to {high}"
+    yield f"Wrote {result.engine}: {made.precision.upper()}, {batch}, built with {made.runtime}"
+    yield f"Beside it: {result.manifest_file.name}, {result.swapped_onnx.name}, {result.reference_data.name}"
+    yield f"Attention: {made.attention_nodes} layers on the {made.attention.path} path, because {made.attention.reason}"
+    if made.attention.plugin_library:
+        yield f"Load {made.attention.plugin_library} before the engine."
+    yield from reports.left_alone(made.left_alone)
+    yield from reports.assumed(made.source.assumed)
+    yield from reports.check(made.check)
+    if made.check.checked == "graph":
+        yield "The engine itself has NOT run: this machine has no GPU that can run it."
+    if made.runtime.module == "tensorrt_rtx":
+        again = ["detrt", "build", result.swapped_onnx.name, "--reference", result.reference_data.name]
+        if high > 1:
+            ranges = {"--min-shapes": low, "--opt-shapes": made.batch.opt, "--max-shapes": high}
+            name, given = next(iter(made.inputs.items()))
+            again += [
+                word for flag, n in ranges.items() for word in (flag, f"{name}:{format_shape(given.at_batch(n))}")
+            ]
+        yield "It loads in TensorRT-RTX alone, on an RTX GPU from Ampere on, and not in ordinary TensorRT."
+        yield "For a Jetson or a datacenter GPU, copy the ONNX file and the reference data there, and run:"
+        yield f"  {shlex.join(again)}"

@@ -1,0 +1,42 @@
+"""`detrt export`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import detrt
+from detrt.cli import options, reports
+from detrt.cli.output import run
+from detrt.options import MAX_DENOISING, Part
+from detrt.shapes import format_shape
+
+if TYPE_CHECKING:
+    from detrt.api.export import ExportResult
+
+
+@click.command()
+@click.argument("model")
+@click.option("-o", "--output", type=options.PATH, required=True)
+@click.option("--part", type=options.choice(Part), help="[default: detector]")
+@click.option(
+    "--denoising",
+    type=click.IntRange(0, MAX_DENOISING),
+    help="Export the decoder as training calls it, with this many more queries and a mask.",
+)
+@options.model
+@options.as_json
+def export(model: str, output: Path, as_json: bool, **given: Any) -> None:
+    """Write a checkpoint's detector, head or decoder as ONNX."""
+    chosen = detrt.ExportOptions(model=options.take_model(given), **options.chosen(given))
+    run(partial(detrt.export, model, output, chosen), _report, as_json)
+
+
+def _report(result: ExportResult) -> Iterator[str]:
+    inputs = ", ".join(f"{name}:{format_shape(given.shape)}" for name, given in result.inputs.items())
+    yield f"Wrote {result.output}: the {result.part}, from {inputs} to {', '.join(result.outputs)}"
+    yield from reports.assumed(result.assumed)

@@ -1,0 +1,37 @@
+"""`detrt plugin build`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+import detrt
+from detrt.cli import options
+from detrt.cli.output import run
+
+if TYPE_CHECKING:
+    from detrt.engine.plugin import Libraries
+
+
+@click.group()
+def plugin() -> None:
+    """Compile the TensorRT plugin."""
+
+
+@plugin.command("build")
+@options.tensorrt_root
+@options.as_json
+def build_plugin(tensorrt_root: Path | None, as_json: bool) -> None:
+    """Compile the kernels and the plugin for this machine's TensorRT and GPU."""
+    run(partial(detrt.build_plugin, tensorrt_root), _report, as_json)
+
+
+def _report(libraries: Libraries) -> Iterator[str]:
+    from detrt.engine.machine import HEADERS_FIX
+
+    yield f"Kernel library: {libraries.kernel_library}"
+    yield f"Plugin library: {libraries.plugin_library or f'not built, for lack of headers: {HEADERS_FIX}'}"

@@ -1,0 +1,25 @@
+# Sourced by the other scripts, from the checkout's root.
+
+# Makes .venv if need be, activates it, and installs detrt with the given extras.
+prepare_environment() {
+  local extras=$1 system=()
+  if [[ -e /etc/nv_tegra_release ]]; then
+    system=(--system-site-packages) # JetPack's TensorRT is a system package.
+  elif ! nvidia-smi >/dev/null 2>&1; then
+    extras+=,rtx
+  elif nvidia-smi | grep -q 'CUDA Version: 12'; then
+    extras+=,cu12
+  else
+    extras+=,cu13
+  fi
+  [[ -x .venv/bin/pip ]] || "${PYTHON:-python3}" -m venv "${system[@]}" .venv
+  export PATH="$PWD/.venv/bin:$PATH"
+
+  local stamp
+  stamp=.venv/installed-$({ echo "$extras" && cat pyproject.toml constraints.txt; } | sha256sum | cut -c1-16)
+  if [[ ! -e $stamp ]]; then
+    echo "Installing detrt[$extras] into .venv" >&2
+    pip install --quiet --constraint constraints.txt --editable ".[$extras]" cmake
+    touch "$stamp"
+  fi
+}

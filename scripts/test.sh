@@ -1,0 +1,21 @@
+#!/usr/bin/env bash
+# Sets up .venv and runs every check that needs no GPU. Arguments go to pytest.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+source scripts/environment.sh
+prepare_environment dev
+
+ruff check .
+ruff format --check .
+mypy
+lint-imports --no-logo
+find plugin tests benchmarks -regex '.*\.\(h\|cpp\|cu\|cuh\)' -print0 | xargs -0 clang-format --dry-run --Werror
+
+if command -v nvcc >/dev/null || [[ -x ${CUDA_HOME:-/usr/local/cuda}/bin/nvcc ]]; then
+  cmake -S . -B build/native -DDETRT_BUILD_TESTS=ON -DDETRT_BUILD_GPU_CHECK=ON -DTENSORRT_ROOT="${TENSORRT_ROOT:-}"
+  cmake --build build/native --parallel "$(nproc)"
+  ctest --test-dir build/native --output-on-failure
+else
+  echo "Skipped: the C++ and CUDA tests, which need nvcc." >&2
+fi
+pytest "$@"

@@ -1,0 +1,118 @@
+"""The main job, with real TensorRT-RTX engines."""
+
+import os
+import shutil
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import onnx
+import pytest
+
+from conftest import ROOT
+from detrt import MachineError
+from detrt.engine import manifest
+from detrt.engine.child import in_child
+from detrt.engine.machine import find_gpu
+from models import export_transformers, operators, shift_half_a_pixel
+
+pytestmark = [
+    pytest.mark.skipif(find_spec("tensorrt_rtx") is None, reason="needs tensorrt-rtx"),
+    pytest.mark.skipif(
+        find_gpu() is not None, reason="needs a machine without a GPU; scripts/gpu_check.sh has the rest"
+    ),
+]
+
+
+def files():
+    return {path.name: path.read_bytes() for path in Path().iterdir()}
+
+
+def test_demo_gives_an_engine_a_manifest_and_what_a_jetson_needs(command):
+    result = command("build", "demo", "--precision", "fp32", "--max-shapes", "images:5x3x160x160")
+    assert result.status == 0
+    suffixes = ("", ".json", ".swapped.onnx", ".reference.npz")
+    assert files().keys() == {"demo.rtx.engine" + suffix for suffix in suffixes}
+    assert "has NOT run" in result.text
+    assert operators("demo.rtx.engine.swapped.onnx")["MSDeformableAttention"] == 3
+    made = manifest.load(Path("demo.rtx.engine"))
+    assert (made.precision, made.attention.path, made.runtime.module) == ("fp32", "portable", "tensorrt_rtx")
+    assert (made.batch.min, made.batch.max, made.inputs["images"].shape) == (1, 5, (None, 3, 160, 160))
+    assert made.description.class_names == ("disc", "square", "triangle")
+    assert (made.check.passed, made.check.checked) == (True, "graph")
+    assert "PyTorch" in made.check.against
+    assert [run.batch for run in made.check.batches] == [1, 4]
+    assert all(run.comparison.detections >= 8 for run in made.check.batches)
+    assert list(Path(os.environ["XDG_CACHE_HOME"]).glob("detrt/timing/*.cache"))
+
+    before = files()
+    kept = ["demo.rtx.engine.swapped.onnx", "--reference", "demo.rtx.engine.reference.npz"]
+    without_torch = "import sys; sys.modules['torch'] = None; from detrt.cli.main import main; main()"
+    subprocess.run([sys.executable, "-c", without_torch, "build", *kept, "--precision", "fp16"], check=True)
+    again = manifest.load(Path("demo.rtx.engine"))
+    assert (again.precision, again.check.against, again.description) == ("fp16", made.check.against, made.description)
+    assert all(files()[name] == before[name] for name in kept[::2])
+    assert command("parity", "demo", "demo.rtx.engine").status == 3
+
+
+def test_the_script_builds_transformers_export(small_model, tmp_path):
+    original = export_transformers(small_model, tmp_path / "model.onnx", dynamic=False)
+    engine = tmp_path / "new folder" / "möd'el.engine"
+    subprocess.run([sys.executable, ROOT / "scripts/build_engine.py", original, "-o", engine], check=True)
+    made = manifest.load(engine)
+    assert "ONNX Runtime" in made.check.against
+    assert (made.batch.min, made.batch.max, list(made.inputs)) == (2, 2, ["pixel_values"])
+
+
+def test_a_failed_check_writes_nothing(command, monkeypatch):
+    from detrt.model import export
+
+    sound = export.export_onnx
+
+    def faulty(checkpoint):
+        with monkeypatch.context() as patch:
+            shift_half_a_pixel(patch)
+            return sound(checkpoint)
+
+    monkeypatch.setattr(export, "export_onnx", faulty)
+    result = command("build", "demo", "-o", "demo.engine")
+    assert result.status == 1
+    assert "detections agree" in result.json["error"]
+    assert files() == {}
+
+
+def test_the_plugin_cannot_be_had_without_tensorrt(command, demo_onnx):
+    result = command("build", demo_onnx, "--attention", "plugin")
+    assert (result.status, files()) == (3, {})
+    assert "takes no plugins" in result.json["error"]
+
+
+def test_a_graph_that_tensorrt_cannot_parse_is_bad_input(command, demo_swapped):
+    model = onnx.load(demo_swapped)
+    model.graph.node.append(onnx.helper.make_node("Det", ["images"], ["determinants"]))
+    model.graph.output.append(onnx.helper.make_tensor_value_info("determinants", onnx.TensorProto.FLOAT, ["batch", 3]))
+    onnx.save(model, "model.onnx")
+    result = command("build", "model.onnx", "--samples", 1)
+    assert (result.status, list(files())) == (2, ["model.onnx"])
+    assert "cannot parse" in result.json["error"]
+
+
+def test_a_file_that_is_no_timing_cache_is_not_overwritten(command, demo_swapped):
+    shutil.copy(demo_swapped, "notes")
+    result = command("build", demo_swapped, "--timing-cache", "notes", "--samples", 1)
+    assert (result.status, files()) == (2, {"notes": demo_swapped.read_bytes()})
+    assert "timing cache" in result.json["error"]
+
+
+def abort(progress):
+    progress("about to abort")
+    os.write(2, b"last words\n")
+    os.abort()
+
+
+def test_an_abort_in_the_child_becomes_a_message():
+    steps = []
+    with pytest.raises(MachineError, match=r"Building failed: its process was stopped by SIGABRT\n  last words"):
+        in_child("Building", abort, {}, steps.append)
+    assert steps == ["about to abort"]

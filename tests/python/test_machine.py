@@ -1,0 +1,39 @@
+"""`detrt plugin build` and `detrt doctor`."""
+
+import ctypes
+from pathlib import Path
+
+import pytest
+
+from detrt.engine.machine import find_headers, find_tool
+
+
+@pytest.mark.skipif(not (find_tool("nvcc") and find_tool("cmake")), reason="needs nvcc and cmake")
+def test_the_libraries_are_built_once_and_found(command, monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "a cache"))
+    monkeypatch.setenv("CUDAARCHS", "87")
+    before = command("doctor").json
+    assert before["kernel_library"] is before["plugin_library"] is None
+    assert all(bool(finding["found"]) != bool(finding["fix"]) for finding in before["findings"])
+
+    first = command("plugin", "build")
+    assert first.status == 0
+    assert ctypes.CDLL(first.json["kernel_library"]).detrt_attention
+    assert bool(first.json["plugin_library"]) == bool(find_headers())
+    second = command("plugin", "build")
+    assert ("Compiling" in first.text, "Compiling" in second.text) == (True, False)
+    assert first.json == second.json == {name: command("doctor").json[name] for name in first.json}
+
+
+def test_a_missing_compiler_is_named_with_its_fix(command, monkeypatch, tmp_path):
+    for name in ("PATH", "CUDA_HOME", "XDG_CACHE_HOME"):
+        monkeypatch.setenv(name, str(tmp_path))
+    result = command("plugin", "build")
+    assert result.status == 3
+    assert "nvcc (install the CUDA toolkit" in result.json["error"]
+
+
+def test_a_root_without_headers_is_bad_input(command):
+    result = command("plugin", "build", "--tensorrt-root", Path.cwd())
+    assert result.status == 2
+    assert "NvInferVersion.h" in result.json["error"]
