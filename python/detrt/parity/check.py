@@ -9,6 +9,7 @@ import onnx
 from polygraphy.comparator import Comparator, IterationResult, RunResults
 from polygraphy.logger import G_LOGGER
 
+from detrt.detection.signatures import Detections, read, recognize
 from detrt.graph import onnx_file, runtime
 from detrt.graph.inputs import model_inputs
 from detrt.graph.precision import precision_of
@@ -17,7 +18,6 @@ from detrt.graph.widening import widen
 from detrt.options import Precision
 from detrt.parity.matching import TOLERANCES, Comparison, Tolerances, compare
 from detrt.parity.reference import Reference, join
-from detrt.parity.signatures import Detections, recognize
 from detrt.shapes import BatchRange, Input
 
 MAX_CPU_BATCH = 4
@@ -85,7 +85,7 @@ def check(reference: Reference, candidate: Candidate) -> Check:
     samples = reference.samples.for_inputs(candidate.inputs)
     plans = {batch: samples.batches(batch) for batch in candidate.batches}
     results = iter(candidate.run([samples.feeds(images) for plan in plans.values() for images in plan]))
-    actual = [join([next(results) for _ in plan]) for plan in plans.values()]
+    actual = [join([next(results) for _ in plan], reference.description) for plan in plans.values()]
     orders = [np.ravel(plan) for plan in plans.values()]
     expected = [{name: array[order] for name, array in reference.outputs.items()} for order in orders]
     tolerances = TOLERANCES[candidate.precision]
@@ -109,6 +109,6 @@ def check(reference: Reference, candidate: Candidate) -> Check:
 
 
 def _detections(outputs: Arrays, sizes: Sequence[tuple[int, int]], reference: Reference) -> list[Detections]:
-    signature = recognize(outputs)
+    signature = recognize(outputs, reference.description)
     images = (dict(zip(outputs, rows, strict=True)) for rows in zip(*outputs.values(), strict=False))
-    return [signature.read(image, size, reference.description) for image, size in zip(images, sizes, strict=False)]
+    return [read(image, signature, size, reference.description) for image, size in zip(images, sizes, strict=False)]

@@ -7,8 +7,8 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
+from detrt.detection.signatures import Detections
 from detrt.options import Precision
-from detrt.parity.signatures import Detections
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ def compare(expected: Sequence[Detections], actual: Sequence[Detections], limits
     if not expected:
         return Comparison(["nothing was compared"])
     for side, images in (("the original", expected), ("the result", actual)):
-        if not all(np.isfinite(a).all() for image in images for a in (image.boxes, image.logits, image.labels)):
+        if not all(np.isfinite(a).all() for image in images for a in (image.boxes, image.logits)):
             return Comparison([f"{side} holds NaN or inf"])
     if (wanted := [d.logits.shape for d in expected]) != (found := [d.logits.shape for d in actual]):
         sizes = [f"{len(shapes)} images of {shapes[0] if shapes else 'nothing'}" for shapes in (found, wanted)]
@@ -84,7 +84,7 @@ def compare(expected: Sequence[Detections], actual: Sequence[Detections], limits
 def _errors(expected: Detections, actual: Detections) -> np.ndarray:
     """For each pair of queries: the largest box, logit and score errors, and the highest score on either side."""
     boxes = cdist(expected.boxes, actual.boxes, "chebyshev")
-    other_class = expected.labels[:, None] != actual.labels
+    other_class = False if expected.labels is None else expected.labels[:, None] != actual.labels
     scores = np.maximum(cdist(expected.scores, actual.scores, "chebyshev"), other_class)
     logits = np.maximum(cdist(expected.logits, actual.logits, "chebyshev"), other_class)
     # A concave cost keeps close pairs together, rather than spreading one lost query's error over a chain of pairs.

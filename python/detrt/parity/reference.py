@@ -13,10 +13,10 @@ import numpy as np
 from pydantic import BaseModel
 
 from detrt.description import Description
+from detrt.detection.signatures import recognize
 from detrt.errors import InputError, first_line
 from detrt.graph.runtime import Arrays
 from detrt.parity.samples import Samples
-from detrt.parity.signatures import recognize
 
 FORMAT = 1
 _GROUPS = ("batched", "shared", "outputs")
@@ -40,15 +40,16 @@ class _Meta(BaseModel):
     sizes: list[tuple[int, int]]
 
 
-def join(results: Sequence[Arrays]) -> Arrays:
+def join(results: Sequence[Arrays], description: Description) -> Arrays:
     """The detection outputs of several batches as one."""
-    return {name: np.concatenate([result[name] for result in results]) for name in recognize(results[0]).names}
+    names = recognize(results[0], description).roles().values()
+    return {name: np.concatenate([result[name] for result in results]) for name in names}
 
 
 def record(
     original: str, run: Callable[[Arrays], Arrays], batch: int, samples: Samples, description: Description
 ) -> Reference:
-    outputs = join([run(samples.feeds(images)) for images in samples.batches(batch)])
+    outputs = join([run(samples.feeds(images)) for images in samples.batches(batch)], description)
     return Reference(original, description, samples, {name: a[: len(samples.sizes)] for name, a in outputs.items()})
 
 

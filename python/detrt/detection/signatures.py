@@ -1,0 +1,104 @@
+"""Reading detections out of the outputs that each family of exports has."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import expit, logit, softmax
+
+from detrt.description import Description, Preprocessing, Signature
+from detrt.errors import InputError
+from detrt.shapes import format_shape
+
+_IMAGENET = Preprocessing(mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))
+FAMILIES = {
+    "detrt": Description(signature=Signature(logits="pred_logits", boxes="pred_boxes")),
+    "transformers": Description(signature=Signature(logits="logits", boxes="pred_boxes")),
+    "rfdetr": Description(_IMAGENET, signature=Signature(logits="labels", boxes="dets")),
+    "upstream": Description(
+        signature=Signature(labels="labels", boxes="boxes", scores="scores", box_format="xyxy-pixels")
+    ),
+    "ultralytics": Description(signature=Signature(rows="output0")),
+}
+"""The conventions of each project's exports, which are known by the names of their outputs."""
+
+_SMALLEST_SCORE = 1e-6
+_LABELLED_ROW = 6
+
+
+@dataclass(frozen=True)
+class Detections:
+    """One image's results: a row for each query with a column for each class, or a row for each label."""
+
+    boxes: NDArray[np.float64]
+    """Left, top, right and bottom, as fractions of the image."""
+    logits: NDArray[np.float64]
+    scores: NDArray[np.float64]
+    labels: NDArray[np.float64] | None = None
+    """Each row's class, if rows have one column."""
+
+    def ranked(self, count: int) -> "Detections":
+        """The best pairs of a query and a class, best first, as RT-DETR's own post-processing takes them."""
+        scores = self.scores.ravel()
+        best = np.argpartition(-scores, min(count, scores.size) - 1)[:count]
+        best = best[np.argsort(-scores[best], kind="stable")]
+        rows, columns = np.divmod(best, self.scores.shape[1])
+        return _from_scores(
+            self.boxes[rows], scores[best, None], columns * 1.0 if self.labels is None else self.labels[rows]
+        )
+
+
+def _from_scores(boxes: NDArray[Any], scores: NDArray[Any], labels: NDArray[Any] | None) -> Detections:
+    return Detections(boxes, logit(scores.clip(_SMALLEST_SCORE, 1 - _SMALLEST_SCORE)), scores, labels)
+
+
+def read(
+    outputs: Mapping[str, NDArray[Any]], signature: Signature, size: tuple[int, int], how: Description
+) -> Detections:
+    """`outputs` are one image's, and `size` is its width and height."""
+    arrays = {role: outputs[name].astype(np.float64) for role, name in signature.roles().items()}
+    rows = arrays.get("rows")
+    boxes = (arrays["boxes"] if rows is None else rows[:, :4]).reshape(-1, 4)
+    if signature.box_format == "cxcywh":
+        boxes = np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2])
+    elif signature.box_format == "xyxy-pixels":
+        boxes = boxes / (size * 2)
+    if rows is not None:
+        labelled = rows.shape[1] == _LABELLED_ROW
+        return _from_scores(boxes, rows[:, 4:5], rows[:, 5]) if labelled else _from_scores(boxes, rows[:, 4:], None)
+    if "logits" not in arrays:
+        return _from_scores(boxes, arrays["scores"].reshape(len(boxes), -1), arrays.get("labels"))
+    logits = arrays["logits"].reshape(len(boxes), -1)
+    return Detections(boxes, logits, softmax(logits, axis=1)[:, :-1] if how.scores == "softmax" else expit(logits))
+
+
+def family_of(names: Collection[str]) -> str | None:
+    """The project whose exports have these outputs."""
+    return next((f for f, known in FAMILIES.items() if known.signature and known.signature.is_among(names)), None)
+
+
+def recognize(outputs: Mapping[str, NDArray[Any]], how: Description) -> Signature:
+    """The signature of a batch of outputs: the described one if they have its names, or else a known family's."""
+    shapes = {name: array.shape for name, array in outputs.items()}
+    found = ", ".join(f"{name}:{format_shape(shape)}" for name, shape in shapes.items())
+    signature = how.signature
+    if not (signature and signature.is_among(shapes)):
+        signature = FAMILIES[family].signature if (family := family_of(shapes)) else None
+    if signature is None:
+        raise InputError(
+            f"the outputs ({found}) are of no known family, so detections cannot be read from them. Describe them with "
+            "--outputs, as in --outputs logits=NAME,boxes=NAME, and where needed --box-format, --scores, --mean and --std"
+        )
+    roles = {role: shapes[name] for role, name in signature.roles().items()}
+    *queries, width = roles.pop("rows" if signature.rows else "boxes")
+    boxes_fit = len(queries) == 2 and width > 4 if signature.rows else len(queries) >= 2 and width == 4
+    others_fit = all(
+        list(shape if role == "labels" or (role == "scores" and signature.labels) else shape[:-1]) == queries
+        for role, shape in roles.items()
+    )
+    if not (boxes_fit and others_fit and all(outputs[name].size for name in signature.roles().values())):
+        described = ",".join(f"{role}={name}" for role, name in signature.roles().items())
+        raise InputError(f"the outputs ({found}) do not have the shapes of {described}: describe them with --outputs")
+    return signature
