@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from annotated_types import Gt, Interval
 
+from detrt.description import BoxFormat, Scores
 from detrt.errors import InputError
 from detrt.shapes import MAX_SIDE
 
@@ -19,6 +20,7 @@ MAX_SAMPLES = 256
 MAX_DENOISING = 4096
 
 _Positive = Annotated[int, Gt(0)]
+_Deviation = Annotated[float, Gt(0)]
 _Side = Annotated[int, Interval(gt=0, le=MAX_SIDE)]
 _Shapes = dict[str, tuple[_Positive, ...]]
 Options = TypeVar("Options")
@@ -39,7 +41,7 @@ def validated(options: Options) -> Options:
 
 @dataclass(frozen=True, kw_only=True)
 class ModelOptions:
-    """How to read a checkpoint. None keeps what it stores, or else the published default."""
+    """How to read a model. None keeps what it stores, or else the published default."""
 
     size: tuple[_Side, _Side] | None = None
     """The image's height and width."""
@@ -49,6 +51,13 @@ class ModelOptions:
     heads: _Positive | None = None
     sampling: Sampling | None = None
     class_names: tuple[str, ...] | None = None
+    outputs: dict[Literal["logits", "boxes", "scores", "labels", "rows"], str] | None = None
+    """For an ONNX file of no known family: the name of the output that has each role."""
+    box_format: BoxFormat | None = None
+    scores: Scores | None = None
+    mean: tuple[float, float, float] | None = None
+    """Taken from pixels that run from 0 to 1, which are then divided by `std`."""
+    std: tuple[_Deviation, _Deviation, _Deviation] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +76,10 @@ class SwapOptions:
     """Plugin nodes with their portable definition, the nodes alone, or the definition alone."""
     shapes: _Shapes = field(default_factory=dict)
     """Sizes for the inputs' free dimensions. A batch axis that works stays free."""
+    slim: bool = True
+    """Also rewrite the head around the attention, to do less work for the same result."""
+    images: Path | None = None
+    """A folder of images on which to look for tensors that overflow FP16. None generates pictures."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,8 +96,8 @@ class CheckOptions:
 class BuildOptions:
     model: ModelOptions = field(default_factory=ModelOptions)
     check: CheckOptions = field(default_factory=CheckOptions)
-    precision: Precision | None = None
-    """None is FP32 for a checkpoint, and keeps an ONNX file's types."""
+    precision: Precision = "fp16"
+    slim: bool = True
     attention: BuildAttention = "auto"
     min_shapes: _Shapes = field(default_factory=dict)
     opt_shapes: _Shapes = field(default_factory=dict)
@@ -104,4 +117,6 @@ class ParityOptions:
     check: CheckOptions = field(default_factory=CheckOptions)
     shapes: _Shapes = field(default_factory=dict)
     """Sizes for free dimensions."""
+    save: Path | None = None
+    """Where to write the reference data."""
     tensorrt_root: Path | None = None

@@ -41,6 +41,10 @@ class BatchRange:
     max: int
 
 
+def smallest_batch(inputs: Mapping[str, Input]) -> int:
+    return next(iter(inputs.values())).at_batch(1)[0]
+
+
 def format_shape(shape: tuple[int | None, ...]) -> str:
     return "x".join("?" if side is None else str(side) for side in shape)
 

@@ -42,14 +42,19 @@ def test_demo_gives_an_engine_a_manifest_and_what_a_jetson_needs(command):
     assert made.description.class_names == ("disc", "square", "triangle")
     assert (made.check.passed, made.check.checked) == (True, "graph")
     assert "PyTorch" in made.check.against
-    assert [run.batch for run in made.check.batches] == [1, 4]
-    assert all(run.comparison.detections >= 8 for run in made.check.batches)
+    assert [(step.method, step.batch) for step in made.check.steps] == [
+        ("sets", 1),
+        ("pinned", 1),
+        ("sets", 4),
+        ("pinned", 4),
+    ]
+    assert sum(step.comparison.matched for step in made.check.steps) >= 8
     assert list(Path(os.environ["XDG_CACHE_HOME"]).glob("detrt/timing/*.cache"))
 
     before = files()
     kept = ["demo.rtx.engine.swapped.onnx", "--reference", "demo.rtx.engine.reference.npz"]
     without_torch = "import sys; sys.modules['torch'] = None; from detrt.cli.main import main; main()"
-    subprocess.run([sys.executable, "-c", without_torch, "build", *kept, "--precision", "fp16"], check=True)
+    subprocess.run([sys.executable, "-c", without_torch, "build", *kept], check=True)
     again = manifest.load(Path("demo.rtx.engine"))
     assert (again.precision, again.check.against, again.description) == ("fp16", made.check.against, made.description)
     assert all(files()[name] == before[name] for name in kept[::2])
@@ -78,7 +83,7 @@ def test_a_failed_check_writes_nothing(command, monkeypatch):
     monkeypatch.setattr(export, "export_onnx", faulty)
     result = command("build", "demo", "-o", "demo.engine")
     assert result.status == 1
-    assert "detections agree" in result.json["error"]
+    assert "are missing" in result.json["error"]
     assert files() == {}
 
 

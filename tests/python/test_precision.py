@@ -4,21 +4,30 @@ import numpy as np
 import onnx
 import pytest
 import torch
+from onnxruntime.transformers.float16 import convert_float_to_float16
 
 import detrt
 from detrt import SwapOptions
 from detrt.graph import onnx_file
-from detrt.graph.precision import precision_of, set_precision
-from detrt.parity.check import cpu_function
+from detrt.graph.flow import is_float
+from detrt.graph.precision import precision_of, with_precision
+from detrt.model.attention import MSDeformableAttention
+from detrt.parity.cpu import cpu_function
 from models import export_module, pictures
 
 
-def with_precision(model, precision):
-    graph = onnx_file.to_graph(model)
-    set_precision(graph, precision)
-    result = onnx_file.to_model(graph)
-    onnx.checker.check_model(result, full_check=True)
+def typed(model, precision, **feeds):
+    feeds = feeds or {"images": pictures(1, (160, 160))}
+    result = with_precision(model, precision, [{name: x.numpy() for name, x in feeds.items()}])
+    onnx.checker.check_model(result.model, full_check=True)
     return result
+
+
+def undone_casts(model):
+    graph = onnx_file.to_graph(model)
+    casts = [node for node in graph.nodes if node.op == "Cast"]
+    pairs = [(a, b) for a in casts for b in casts if b.inputs[0] is a.outputs[0] and is_float(a.inputs[0])]
+    return [b.name for a, b in pairs if a.inputs[0].dtype == b.outputs[0].dtype]
 
 
 def test_products_are_fp16_and_geometry_is_fp32(demo_onnx, tmp_path):
@@ -35,12 +44,13 @@ def test_products_are_fp16_and_geometry_is_fp32(demo_onnx, tmp_path):
     assert types("Log") == {("float32",)}
     assert types("LayerNormalization") == {("float32",) * 3}
     assert {str(tensor.dtype) for tensor in (*graph.inputs, *graph.outputs)} == {"float32"}
+    assert undone_casts(onnx.load(result.output)) == result.overflowing == []
     assert detrt.check_parity("demo", result.output).passed
 
 
 def test_fp32_undoes_fp16(demo_swapped):
-    half = with_precision(onnx.load(demo_swapped), "fp16")
-    wide = with_precision(half, "fp32")
+    half = typed(onnx.load(demo_swapped), "fp16").model
+    wide = typed(half, "fp32").model
     assert precision_of(wide) == "fp32"
     feeds = {"images": pictures(1, (160, 160)).numpy()}
     expected, actual = (cpu_function(model, rounding=False)(feeds)["pred_boxes"] for model in (half, wide))
@@ -50,23 +60,23 @@ def test_fp32_undoes_fp16(demo_swapped):
 class SpelledNorm(torch.nn.Module):
     """A product with results near 1,000, whose squares overflow FP16, and a norm of separate operators."""
 
-    def __init__(self, centred):
+    def __init__(self, centred, axis):
         super().__init__()
-        self.first, self.last, self.centred = torch.nn.Linear(8, 8), torch.nn.Linear(8, 8), centred
+        self.first, self.last, self.centred, self.axis = torch.nn.Conv1d(8, 8, 1), torch.nn.Linear(8, 8), centred, axis
 
     def forward(self, x):
         x = self.first(x)
-        x = x - x.mean(-1, keepdim=True) if self.centred else x
-        return self.last(x / ((x * x).mean(-1, keepdim=True) + 1e-6).sqrt())
+        x = x - x.mean(self.axis, keepdim=True) if self.centred else x
+        return self.last(x / ((x * x).mean(self.axis, keepdim=True) + 1e-6).sqrt())
 
 
-@pytest.mark.parametrize("centred", [True, False])
+@pytest.mark.parametrize(("centred", "axis"), [(True, -1), (True, 1), (False, -1)])
 @torch.no_grad()
-def test_rounding_fails_a_naive_conversion_and_passes_ours(centred, tmp_path):
+def test_rounding_fails_a_naive_conversion_and_passes_ours(centred, axis, tmp_path):
     torch.manual_seed(0)
-    module, x = SpelledNorm(centred), torch.randn(2, 8) * 2000
+    module, x = SpelledNorm(centred, axis), torch.randn(2, 8, 8) * 2000
     expected = module(x).numpy()
-    ours = with_precision(onnx.load(export_module(module, {"x": x}, tmp_path / "wide.onnx", ["y"])), "fp16")
+    ours = typed(onnx.load(export_module(module, {"x": x}, tmp_path / "wide.onnx", ["y"], opset=16)), "fp16", x=x).model
     naive = onnx.load(export_module(module.half(), {"x": x.half()}, tmp_path / "naive.onnx", ["y"]))
     assert precision_of(ours) == precision_of(naive) == "fp16"
 
@@ -75,4 +85,38 @@ def test_rounding_fails_a_naive_conversion_and_passes_ours(centred, tmp_path):
 
     assert error(ours, x) <= 5e-3
     assert error(naive, x.half()) > 0.1
-    assert error(with_precision(naive, "fp16"), x.half()) <= 5e-3
+    repaired = typed(naive, "fp16", x=x.half()).model
+    assert error(repaired, x.half()) <= 5e-3
+    assert undone_casts(ours) == undone_casts(repaired) == []
+
+
+@torch.no_grad()
+def test_a_tensor_that_overflows_stays_fp32_and_is_listed(tmp_path):
+    torch.manual_seed(0)
+    layers = [torch.nn.Linear(8, 8, bias=False) for _ in range(4)]
+    layers[1].weight *= 5e4
+    layers[2].weight *= 1e-3
+    module, x = torch.nn.Sequential(*layers), torch.randn(4, 8) * 10
+    result = typed(onnx.load(export_module(module, {"x": x}, tmp_path / "model.onnx", ["y"])), "fp16", x=x)
+    assert result.overflowing == ["/1/MatMul_output_0"]
+    products = [node for node in onnx_file.to_graph(result.model).nodes if node.op == "MatMul"]
+    assert [str(node.inputs[1].dtype) for node in products] == ["float16", "float32", "float32", "float16"]
+    np.testing.assert_allclose(cpu_function(result.model, rounding=True)({"x": x.numpy()})["y"], module(x), atol=0.2)
+
+
+class WideMap(MSDeformableAttention):
+    def forward(self, query, reference, value):
+        return super().forward(query, reference, value, [(2, 640)])
+
+
+@torch.no_grad()
+def test_locations_on_a_wide_map_stay_exact(tmp_path):
+    torch.manual_seed(0)
+    module = WideMap(16, 2, 1, 2)
+    inputs = {"query": torch.randn(2, 50, 16), "reference": torch.rand(2, 50, 1, 2), "value": torch.randn(2, 1280, 16)}
+    expected, feeds = module(**inputs).numpy(), {name: x.numpy() for name, x in inputs.items()}
+    wide = export_module(module, inputs, tmp_path / "wide.onnx", ["y"])
+    ours = onnx.load(detrt.swap(wide, tmp_path / "ours.onnx", SwapOptions(precision="fp16")).output)
+    naive = convert_float_to_float16(onnx.load(wide), keep_io_types=True)
+    assert np.abs(cpu_function(ours, rounding=True)(feeds)["y"] - expected).max() <= 0.01
+    assert np.abs(cpu_function(naive, rounding=True)(feeds)["y"] - expected).max() > 0.1

@@ -15,7 +15,7 @@ from detrt.errors import MachineError, ParityError
 from detrt.files import staged
 from detrt.graph import onnx_file
 from detrt.graph.inputs import batch_range, model_inputs
-from detrt.graph.precision import precision_of
+from detrt.graph.precision import precision_of, with_precision
 from detrt.graph.swap import for_attention, inlined_nodes, swap_attention
 from detrt.options import BuildOptions, validated
 from detrt.parity import reference
@@ -59,27 +59,27 @@ def build(
     kept = [path for path in (kept_onnx, kept_reference) if path.resolve() not in map(Path.resolve, sources)]
     with staged([engine, Path(f"{engine}.json"), *kept], sources) as folder:
         attention = _choose_attention(runtime, options, progress)
-        swapped = swap_attention(original.to_onnx(), shapes, options.precision, progress)
+        swapped = swap_attention(original.to_onnx(), shapes, options.slim, progress)
         if options.attention == "auto" and inlined_nodes(swapped.model):
             attention = AttentionPath("portable", "the file was swapped with --attention portable", None)
-        inputs, precision = model_inputs(swapped.model), precision_of(swapped.model)
+        inputs = model_inputs(swapped.model)
         batch = batch_range(inputs, *ranges)
         expected = saved or original.record(options.check, progress)
+        typed = with_precision(swapped.model, options.precision, expected.samples.smallest_feeds(inputs), progress)
+        graph, precision = typed.model, precision_of(typed.model)
 
         def checked(candidate: Candidate) -> Check:
             progress(f"Checking the {candidate.kind} in {candidate.where}")
-            result = check(expected, candidate)
+            result = check(expected, candidate, original.to_onnx)
             if not result.passed:
-                problems = "; ".join(result.problems())
-                raise ParityError(
-                    f"the {result.checked} disagrees with {result.against}: {problems}. Nothing was written"
-                )
+                summary = f"the {result.checked} disagrees with {result.against}, so nothing was written:"
+                raise ParityError("\n  ".join([summary, *result.problems(), result.diagnosis or ""]))
             return result
 
-        graph_check = None if runtime.gpu else checked(graph_candidate(swapped.model, batch))
+        graph_check = None if runtime.gpu else checked(graph_candidate(graph, batch))
         progress(f"Building the engine with {runtime}")
         parsed, plan, plugin = folder / f"{engine.name}.parsed", folder / engine.name, attention.plugin_library
-        onnx_file.save(for_attention(swapped.model, attention.path), parsed)
+        onnx_file.save(for_attention(graph, attention.path), parsed)
         runtime.build(parsed, inputs, batch, plugin, options.timing_cache, plan, progress)
         result = graph_check or checked(engine_candidate(plan, runtime, plugin, inputs, batch, precision))
 
@@ -91,17 +91,18 @@ def build(
             batch=batch,
             description=original.description,
             precision=precision,
+            overflowing=typed.overflowing,
             attention=attention,
             attention_nodes=swapped.nodes,
             left_alone=swapped.left_alone,
+            rewrites=swapped.rewrites,
             runtime=runtime,
             versions={package: version(package) for package in _VERSIONED},
             check=result,
         )
         manifest.save(made, plan)
-        if options.model.class_names:
-            onnx_file.write_description(swapped.model, original.description)
-        onnx_file.save(swapped.model, folder / kept_onnx.name)
+        onnx_file.write_description(graph, original.description)
+        onnx_file.save(graph, folder / kept_onnx.name)
         reference.save(expected, folder / kept_reference.name)
     return BuildResult(engine, manifest.path_beside(engine), kept_onnx, kept_reference, made)
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 import onnx
 
+from detrt.api.describing import describe, overridden
 from detrt.description import Description
 from detrt.errors import InputError
 from detrt.graph import onnx_file
@@ -18,11 +19,11 @@ from detrt.graph.inputs import fix_sizes, model_inputs
 from detrt.graph.runtime import Arrays
 from detrt.options import CheckOptions, ModelOptions
 from detrt.parity import reference
-from detrt.parity.check import cpu_function
+from detrt.parity.cpu import selecting_function
 from detrt.parity.samples import make_samples
 from detrt.progress import Progress
 from detrt.requirements import require_pytorch
-from detrt.shapes import Input, Shapes
+from detrt.shapes import Input, Shapes, smallest_batch
 
 if TYPE_CHECKING:
     from detrt.model.checkpoint import Checkpoint
@@ -53,7 +54,7 @@ class Original:
         inputs = self.inputs()
         samples = make_samples(inputs, self.description.preprocessing, options)
         progress(f"Running the original in {self.runner}")
-        batch = next(iter(inputs.values())).at_batch(1)[0]
+        batch = smallest_batch(inputs)
         return reference.record(f"{self.name} in {self.runner}", self.function(), batch, samples, self.description)
 
 
@@ -67,6 +68,8 @@ def load_checkpoint(model: Model, options: ModelOptions, progress: Progress) -> 
     on_hub = isinstance(model, str) and _HUB_ID.fullmatch(model) and path.suffix not in _CHECKPOINT_SUFFIXES
     if model != "demo" and not local and not on_hub:
         raise InputError(f"{os.fspath(model)!r}: no such file or folder")
+    if options.outputs or options.box_format:
+        options = replace(options, outputs=None, box_format=None)  # They describe the other side of a check.
     if local and (is_onnx(model) or path.suffix in (".safetensors", ".json", ".engine", ".npz")):
         raise InputError(f"{model} is not a checkpoint: name a transformers folder or an upstream .pth file")
     require_pytorch()
@@ -77,7 +80,8 @@ def load_checkpoint(model: Model, options: ModelOptions, progress: Progress) -> 
         path = transformers_folder.DEMO
     elif not local:
         path = transformers_folder.download(str(model))
-    return transformers_folder.load_folder(path, options) if path.is_dir() else upstream.load_upstream(path, options)
+    loaded = transformers_folder.load_folder(path, options) if path.is_dir() else upstream.load_upstream(path, options)
+    return replace(loaded, description=overridden(loaded.description, options))
 
 
 def open_original(model: Model, options: ModelOptions, shapes: Shapes, progress: Progress) -> Original:
@@ -106,7 +110,7 @@ def open_original(model: Model, options: ModelOptions, shapes: Shapes, progress:
 
 
 def _open_onnx(path: Path, options: ModelOptions, shapes: Shapes, progress: Progress) -> Original:
-    if replace(options, size=None, class_names=None) != ModelOptions():
+    if options.queries or options.eval_idx is not None or options.heads or options.sampling:
         raise InputError("--queries, --eval-idx, --heads and --sampling are for checkpoints; an ONNX file has its own")
     progress(f"Reading {path}")
     model = onnx_file.load(path)
@@ -116,17 +120,12 @@ def _open_onnx(path: Path, options: ModelOptions, shapes: Shapes, progress: Prog
             raise InputError("--size needs a model with an input of the shape [batch, 3, height, width]")
         shapes = {**shapes, **{name: (*given.at_batch(1)[:2], *options.size) for name, given in images.items()}}
     fix_sizes(model, shapes)
-    stored = onnx_file.read_description(model)
-    description = stored or Description()
-    if options.class_names:
-        description = replace(description, class_names=options.class_names)
     return Original(
         str(path),
         [path, *onnx_file.external_files(path)],
-        description,
-        [] if stored else ["RT-DETR's usual pre-processing and sigmoid scores, since the file does not describe them"],
+        *describe(model, options),
         f"ONNX Runtime {version('onnxruntime')}",
         inputs=partial(model_inputs, model),
         to_onnx=lambda: model,
-        function=partial(cpu_function, model, rounding=False),
+        function=partial(selecting_function, model),
     )

@@ -2,14 +2,17 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from detrt.api.describing import overridden
 from detrt.api.models import Model, is_onnx, open_original
 from detrt.engine import manifest
 from detrt.engine.plugin import require_plugin
 from detrt.engine.runtimes import TITLES, Runtime, find_runtime
 from detrt.errors import InputError, MachineError
+from detrt.files import staged
 from detrt.graph import onnx_file
 from detrt.graph.inputs import batch_range, fix_sizes, model_inputs
 from detrt.options import CheckOptions, ParityOptions, Precision, validated
@@ -27,15 +30,23 @@ def check_parity(
 ) -> Check:
     """Compare an ONNX file or an engine with a model, or with reference data that `build` saved."""
     options, path = validated(options or ParityOptions()), Path(candidate)
+    if options.save and options.save.suffix != ".npz":
+        raise InputError(f"{options.save}: the name of reference data must end in .npz")
     subject = _open_graph(path, options) if is_onnx(path) else _open_engine(path, options, progress)
     if Path(original).suffix == ".npz":
-        expected = saved_reference(Path(original), options.check)
+        expected, source = saved_reference(Path(original), options.check), None
     else:
         image = next((given.at_batch(1) for given in subject.inputs.values() if given.is_image), ())
-        shapes = options.shapes if is_onnx(original) else {"images": image}
-        expected = open_original(original, options.model, shapes, progress).record(options.check, progress)
+        source = open_original(
+            original, options.model, options.shapes if is_onnx(original) else {"images": image}, progress
+        )
+        expected = source.record(options.check, progress)
+    if options.save:
+        with staged([options.save], [path, *(source.files if source else [Path(original)])]) as folder:
+            reference.save(expected, folder / options.save.name)
+    expected = replace(expected, description=overridden(expected.description, options.model))
     progress(f"Running the {subject.kind} in {subject.where}")
-    return check(expected, subject)
+    return check(expected, subject, source.to_onnx if source else None)
 
 
 def saved_reference(path: Path, options: CheckOptions) -> reference.Reference:

@@ -1,5 +1,6 @@
 """The options that several commands share."""
 
+import math
 from collections.abc import Callable
 from functools import reduce
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any, get_args
 
 import click
 
+from detrt.description import ROLES, BoxFormat, Scores
 from detrt.errors import InputError, first_line
 from detrt.options import MAX_SAMPLES, CheckOptions, ModelOptions, Precision, Sampling
 from detrt.shapes import parse_shapes, parse_size
@@ -34,6 +36,21 @@ def _read_class_names(file: str) -> tuple[str, ...]:
     return tuple(line.strip() for line in lines)
 
 
+def _parse_roles(text: str) -> dict[str, str]:
+    entries = [entry.partition("=") for entry in text.split(",")]
+    roles = {role.strip(): name.strip() for role, _, name in entries}
+    if len(roles) < len(entries) or not all(role in ROLES and name for role, name in roles.items()):
+        raise InputError(f"{text!r} does not give each output once as ROLE=NAME; the roles are {', '.join(ROLES)}")
+    return roles
+
+
+def _parse_colour(text: str) -> tuple[float, ...]:
+    numbers = tuple(map(float, text.split(",")))
+    if len(numbers) != 3 or not all(map(math.isfinite, numbers)):
+        raise InputError(f"{text!r} is not three numbers, for red, green and blue")
+    return numbers
+
+
 def shapes(*names: str, help: str) -> Decorator:
     return click.option(*names, type=parse_shapes, metavar="NAME:SHAPE,...", help=help)
 
@@ -53,7 +70,13 @@ model = _together(
     click.option("--eval-idx", type=int, help="The decoder layer whose results are used."),
     click.option("--heads", type=click.IntRange(1), help="For a v1 .pth, which does not store it."),
     click.option("--sampling", type=choice(Sampling), help="For a v2 .pth, which does not store it."),
+    click.option("--outputs", type=_parse_roles, metavar="ROLE=NAME,...", help=f"The roles are {', '.join(ROLES)}."),
+    click.option("--box-format", type=choice(BoxFormat), help="For outputs of no known family. [default: cxcywh]"),
+    click.option("--scores", type=choice(Scores), help="How logits become scores. [default: the model's]"),
+    click.option("--mean", type=_parse_colour, metavar="R,G,B", help="Of pixels from 0 to 1. [default: the model's]"),
+    click.option("--std", type=_parse_colour, metavar="R,G,B", help="Of pixels from 0 to 1. [default: the model's]"),
 )
+slim = click.option("--slim/--no-slim", default=True, show_default=True, help="Also rewrite the head to do less work.")
 check = _together(
     click.option("--images", type=PATH, help="A folder of images to check on. [default: generated pictures]"),
     click.option(

@@ -45,9 +45,12 @@ class Manifest:
     batch: BatchRange
     description: Description
     precision: Precision
+    overflowing: list[str]
+    """Tensors that stay FP32 because they are too large for FP16."""
     attention: AttentionPath
     attention_nodes: int
     left_alone: list[LeftAlone]
+    rewrites: list[str]
     runtime: Runtime
     versions: dict[str, str]
     check: Check

@@ -6,6 +6,7 @@ import numpy as np
 import onnx_graphsurgeon as gs
 
 SHAPE_READERS = frozenset({"Shape", "Size"})
+QUANTIZERS = frozenset({"QuantizeLinear", "DequantizeLinear"})
 MOVERS = frozenset(
     {"Cast", "Concat", "ConcatFromSequence", "Expand", "Flatten", "Gather", "Identity", "Reshape", "SequenceAt"}
     | {"SequenceConstruct", "Slice", "Split", "SplitToSequence", "Squeeze", "Tile", "Transpose", "Unsqueeze"}
@@ -55,8 +56,9 @@ def downstream(graph: gs.Graph, start: Iterable[gs.Tensor], stop: Collection[str
     """The names of the `start` tensors and of all computed from them, not counting paths through `stop` operators."""
     names = {tensor.name for tensor in start}
     for node in graph.nodes:
-        # A branch or loop may read tensors that it does not list.
-        if node.op not in stop and (any(t.name in names for t in node.inputs) or any(True for _ in node.subgraphs())):
+        # A branch or loop reads tensors that it does not list.
+        read = [*(t.name for t in node.inputs), *(name for body in node.subgraphs(True) for name in body.tensors())]
+        if node.op not in stop and not names.isdisjoint(read):
             names.update(tensor.name for tensor in node.outputs if tensor.name)
     return names
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import onnx
 
 from detrt.errors import InputError
-from detrt.shapes import MAX_BATCH, MAX_ELEMENTS, BatchRange, Input, Shapes, format_shape
+from detrt.shapes import MAX_BATCH, MAX_ELEMENTS, BatchRange, Input, Shapes, format_shape, smallest_batch
 
 
 def model_inputs(model: onnx.ModelProto) -> dict[str, Input]:
@@ -70,7 +70,7 @@ def batch_range(inputs: Mapping[str, Input], smallest: Shapes, usual: Shapes, la
             raise InputError(f"the inputs share one batch, which cannot be {' and '.join(map(str, sorted(sizes)))}")
         batches.append(max(sizes, default=None))
     if not free:
-        return BatchRange(*[next(iter(inputs.values())).at_batch(1)[0]] * 3)
+        return BatchRange(*[smallest_batch(inputs)] * 3)
     low, middle, high = batches
     low = low or (1 if high else middle or 1)
     high = high or middle or low

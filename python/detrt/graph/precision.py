@@ -4,65 +4,85 @@ Products run in FP16, and so do the simple operators after them. Boxes, sampling
 is not known to be safe stay FP32.
 """
 
+from collections.abc import Iterable
+from dataclasses import dataclass
+
 import numpy as np
 import onnx
 import onnx_graphsurgeon as gs
 
+from detrt.graph import onnx_file
 from detrt.graph.editor import Editor
-from detrt.graph.flow import MOVERS, SHAPE_READERS, cone, downstream, is_sequence, producer
+from detrt.graph.flow import MOVERS, QUANTIZERS, cone, is_float, is_sequence, producer
+from detrt.graph.folding import fold_constants
 from detrt.graph.operator import DOMAIN, GEOMETRY_INPUT
-from detrt.graph.subgraph import cut
-from detrt.graph.widening import widen
+from detrt.graph.runtime import Arrays
+from detrt.graph.taps import watch
+from detrt.graph.widening import EXACT, widen
 from detrt.options import Precision
+from detrt.progress import Progress, silent
 
-_PRODUCTS = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul", *GEOMETRY_INPUT})
+HEADROOM = 2
+"""A tensor stays FP32 unless FP16 would hold it at this many times its size, since other images give other values."""
+
+_PRODUCTS = frozenset({"Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul", *GEOMETRY_INPUT})
 _FOLLOWERS = (MOVERS - {"Cast"}) | frozenset(
     {"Add", "AveragePool", "BatchNormalization", "Clip", "Div", "Erf", "GatherElements", "GatherND", "Gelu"}
     | {"HardSigmoid", "HardSwish", "LeakyRelu", "MaxPool", "Mul", "Pad", "Relu", "Resize", "Sigmoid", "Softmax"}
     | {"Tanh", "Where"}
 )
 """Operators that are FP16 where all their data already is."""
-_QUANTIZERS = frozenset({"QuantizeLinear", "DequantizeLinear"})
 _HALF = np.finfo(np.float16)
 
 
 def precision_of(model: onnx.ModelProto) -> Precision:
-    """FP16 if any weight or cast is."""
+    """FP16 if any input, weight or cast is."""
     types = [tensor.data_type for tensor in model.graph.initializer]
+    types += [value.type.tensor_type.elem_type for value in model.graph.input]
     types += [attribute.i for node in model.graph.node for attribute in node.attribute if attribute.name == "to"]
     return "fp16" if onnx.TensorProto.FLOAT16 in types else "fp32"
 
 
-def set_precision(graph: gs.Graph, precision: Precision) -> None:
-    """The graph's inputs and outputs keep their types."""
+@dataclass(frozen=True)
+class Typed:
+    model: onnx.ModelProto
+    overflowing: list[str]
+    """The tensors that stay FP32 because they are too large on the inputs tried."""
+
+
+def with_precision(
+    model: onnx.ModelProto, precision: Precision | None, feeds: Iterable[Arrays], progress: Progress = silent
+) -> Typed:
+    """The model's inputs and outputs keep their types. FP16 is tried on the `feeds`, and None changes nothing."""
+    if precision is None or precision == precision_of(model) == "fp32":
+        return Typed(model, [])
+    progress(f"Writing {precision.upper()} types")
+    graph = onnx_file.to_graph(model)
     widen(graph)
     _drop_idle_casts(graph)
+    overflowing = []
     if precision == "fp16":
-        _fold_constants(graph)
-        _narrow(graph)
+        fold_constants(graph)
+        overflowing = _overflowing(graph, feeds)
+        _narrow(graph, _plan(graph, set(overflowing)))
+        _drop_idle_casts(graph)
+    return Typed(onnx_file.to_model(graph, like=model), overflowing)
 
 
 def _drop_idle_casts(graph: gs.Graph) -> None:
+    """Casts to the same type, and from FP16 to FP32 and back."""
     editor = Editor(graph)
     outputs = {tensor.name for tensor in graph.outputs}
     for node in graph.nodes:
-        idle = node.op == "Cast" and node.inputs[0].dtype == node.outputs[0].dtype == np.float32
-        if idle and node.outputs[0].name not in outputs:
-            editor.replace(node.outputs[0], node.inputs[0])
-    editor.finish()
-
-
-def _fold_constants(graph: gs.Graph) -> None:
-    """Compute the FP32 operands that depend on no input, since their values say whether they fit FP16."""
-    kept = [tensor for node in graph.nodes if node.op in _QUANTIZERS | SHAPE_READERS for tensor in node.outputs]
-    varying = downstream(graph, [*graph.inputs, *kept, *graph.outputs])
-    operands = {t.name: t for node in graph.nodes if node.outputs[0].name in varying for t in node.inputs}
-    computed = [t for t in operands.values() if t.name not in varying and t.inputs and t.dtype == np.float32]
-    computed = [tensor for tensor in computed if not is_sequence(tensor)]
-    editor = Editor(graph)
-    if computed and (run := cut(graph, [], computed, {})):
-        for tensor, values in zip(computed, run(), strict=True):
-            editor.replace(tensor, editor.constant(values))
+        if node.op != "Cast" or not is_float(result := node.outputs[0]):
+            continue
+        before = producer(node.inputs[0])
+        if before is not None and before.op == "Cast" and before.inputs[0].dtype == result.dtype == np.float16:
+            node.inputs = list(before.inputs) if node.inputs[0].dtype == np.float32 else node.inputs
+        if node.inputs[0].dtype == result.dtype:
+            node.op, node.attrs = "Identity", {}
+            if result.name not in outputs:
+                editor.replace(result, node.inputs[0])
     editor.finish()
 
 
@@ -92,28 +112,48 @@ def _geometry(graph: gs.Graph) -> set[str]:
     return {tensor.name for tensor in cone([*places, *graph.outputs], sources)}
 
 
-def _narrow(graph: gs.Graph) -> None:
-    """Each FP16 node gets casts on both sides. Its FP16 readers skip them, and unread casts are cleaned up."""
-    editor = Editor(graph)
+def _plan(graph: gs.Graph, overflowing: set[str]) -> list[gs.Node]:
+    """The nodes that can run in FP16."""
     geometry = _geometry(graph)
-    halves: dict[str, gs.Tensor] = {}
+    halves: set[str] = set()
 
     def runs_in_fp16(node: gs.Node) -> bool:
         operands = [node.inputs[i] for i in _typed_alike(node)]
         data = [tensor for tensor in operands if not isinstance(tensor, gs.Constant)]
         if not data or any(t.dtype != np.float32 or is_sequence(t) for t in node.outputs):
             return False
-        if not all(_fits(tensor) for tensor in operands if isinstance(tensor, gs.Constant)):
+        if any(tensor.name in overflowing for tensor in (*data, *node.outputs)):
             return False
         if node.op in _PRODUCTS:
-            return not any(source.op in _QUANTIZERS for tensor in data for source in tensor.inputs)
-        squares = node.op == "Mul" and node.inputs[0] is node.inputs[1]
-        follows = node.op in _FOLLOWERS and all(tensor.name in halves for tensor in data)
-        return follows and not squares and not any(tensor.name in geometry for tensor in node.outputs)
+            suits = not any(source.op in QUANTIZERS for tensor in data for source in tensor.inputs)
+        else:
+            squares = node.op == "Mul" and node.inputs[0] is node.inputs[1]
+            follows = node.op in _FOLLOWERS and all(tensor.name in halves for tensor in data)
+            suits = follows and not squares and not any(tensor.name in geometry for tensor in node.outputs)
+        return suits and all(_fits(tensor) for tensor in operands if isinstance(tensor, gs.Constant))
 
-    for node in list(graph.nodes):
-        if not runs_in_fp16(node):
-            continue
+    nodes = []
+    for node in graph.nodes:
+        if runs_in_fp16(node):
+            nodes.append(node)
+            halves.update(tensor.name for tensor in node.outputs)
+    return nodes
+
+
+def _overflowing(graph: gs.Graph, feeds: Iterable[Arrays]) -> list[str]:
+    """Among the tensors that would be FP16."""
+    nodes = [node for node in _plan(graph, set()) if node.op not in EXACT]
+    tensors = [t for node in nodes for t in (*(node.inputs[i] for i in _typed_alike(node)), *node.outputs)]
+    peaks = watch(graph, [tensor for tensor in tensors if not isinstance(tensor, gs.Constant)], "peak")
+    limit = float(_HALF.max) / HEADROOM
+    return list(dict.fromkeys(name for feed in feeds for name, peak in peaks(feed).items() if not peak <= limit))
+
+
+def _narrow(graph: gs.Graph, nodes: list[gs.Node]) -> None:
+    """Each of the nodes gets casts on both sides. The others skip them, and unread casts are cleaned up."""
+    editor = Editor(graph)
+    halves: dict[str, gs.Tensor] = {}
+    for node in nodes:
         for index in _typed_alike(node):
             tensor = node.inputs[index]
             node.inputs[index] = halves[tensor.name] if tensor.name in halves else editor.cast(tensor, np.float16)
@@ -122,3 +162,5 @@ def _narrow(graph: gs.Graph) -> None:
             half.dtype = np.dtype(np.float16)
             editor.cast_into(half, tensor)
     editor.finish()
+    for name in halves.keys() - graph.tensors().keys():
+        halves[name].name = name

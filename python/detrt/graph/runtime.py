@@ -29,13 +29,17 @@ def explained_failures() -> Iterator[None]:
         raise RunError(f"ONNX Runtime cannot run the graph: {first_line(error)}") from error
 
 
-def open_session(model: onnx.ModelProto, *, optimize: bool = True) -> onnxruntime.InferenceSession:
-    """Without `optimize`, every operator runs as it is written."""
+def open_session(
+    model: onnx.ModelProto, *, optimize: bool = True, in_order: bool = False
+) -> onnxruntime.InferenceSession:
+    """Without `optimize`, every operator runs as it is written. With `in_order`, they run in the order written."""
     options = onnxruntime.SessionOptions()
     options.log_severity_level = _FATAL_ONLY
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     if not optimize:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if in_order:
+        options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
     with explained_failures():
         return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
 

@@ -10,11 +10,10 @@ from detrt.graph import onnx_file, portable
 from detrt.graph.inputs import fix_batch, fix_sizes, model_inputs
 from detrt.graph.matching import RefusalError, match
 from detrt.graph.operator import DOMAIN
-from detrt.graph.precision import set_precision
 from detrt.graph.probe import BakedBatchError, Probe
 from detrt.graph.rewrite import rewrite
 from detrt.graph.sites import find_sites
-from detrt.options import Precision, SwapAttention
+from detrt.options import SwapAttention
 from detrt.progress import Progress, silent
 from detrt.shapes import Shapes, format_shape
 
@@ -37,11 +36,10 @@ class Swapped:
     nodes: int
     """How many attention layers are ours, counting those that already were."""
     left_alone: list[LeftAlone]
+    rewrites: list[str]
 
 
-def swap_attention(
-    model: onnx.ModelProto, shapes: Shapes, precision: Precision | None = None, progress: Progress = silent
-) -> Swapped:
+def swap_attention(model: onnx.ModelProto, shapes: Shapes, slim: bool = True, progress: Progress = silent) -> Swapped:
     """`shapes` are written into `model` itself; it is otherwise unchanged."""
     fix_sizes(model, shapes)
     try:
@@ -63,10 +61,7 @@ def swap_attention(
             "found no deformable attention that can be swapped: "
             + (reasons or "the graph has no GridSample (discrete sampling needs no plugin and is not swapped)")
         )
-    if precision:
-        progress(f"Writing {precision.upper()} types")
-        set_precision(graph, precision)
-    return Swapped(onnx_file.to_model(graph, like=model), nodes, left_alone)
+    return Swapped(onnx_file.to_model(graph, like=model), nodes, left_alone, [])
 
 
 def _swap(model: onnx.ModelProto, progress: Progress) -> tuple[gs.Graph, list[LeftAlone]]:

@@ -5,7 +5,10 @@ import onnx
 import onnx_graphsurgeon as gs
 
 from detrt.graph.editor import Editor
-from detrt.graph.flow import is_sequence
+from detrt.graph.flow import MOVERS, is_sequence
+
+EXACT = (MOVERS - {"Cast"}) | {"GatherElements", "GatherND", "MaxPool", "Relu", "Where"}
+"""Operators whose results are among their inputs, and so need no rounding."""
 
 
 def widen(graph: gs.Graph, *, rounding: bool = False) -> None:
@@ -14,8 +17,9 @@ def widen(graph: gs.Graph, *, rounding: bool = False) -> None:
     With `rounding`, each result that was FP16 is rounded to it. ONNX Runtime's CPU provider would keep FP32 between
     FP16 operators, and so hide overflow.
     """
+    if not (halves := [tensor for tensor in graph.tensors().values() if tensor.dtype == np.float16]):
+        return
     editor = Editor(graph)
-    halves = [tensor for tensor in graph.tensors().values() if tensor.dtype == np.float16]
     for node in graph.nodes:
         for key, value in node.attrs.items():
             if isinstance(value, gs.Constant) and value.dtype == np.float16:
@@ -27,7 +31,9 @@ def widen(graph: gs.Graph, *, rounding: bool = False) -> None:
     for tensor in halves:
         if isinstance(tensor, gs.Constant):
             tensor.to_constant(tensor.values.astype(np.float32))
-        elif is_sequence(tensor) or (tensor.inputs and tensor.name not in outputs and not rounding):
+        elif is_sequence(tensor) or (
+            tensor.inputs and tensor.name not in outputs and (not rounding or tensor.inputs[0].op in EXACT)
+        ):
             tensor.dtype = np.dtype(np.float32)
         else:
             exact = editor.detach(tensor) if tensor.inputs else None

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from detrt.errors import InputError
 from detrt.graph import onnx_file
 from detrt.graph.runtime import Arrays
+from detrt.graph.selection import SELECTION
 from detrt.model.checkpoint import Checkpoint
 from detrt.model.detector import RTDETR
 from detrt.options import Part
@@ -105,6 +106,9 @@ def export_onnx(checkpoint: Checkpoint, part: Part = "detector", denoising: int 
 
 @torch.no_grad()
 def run_detector(checkpoint: Checkpoint, feeds: Arrays) -> Arrays:
-    """What PyTorch gives for the exported detector's inputs."""
-    outputs = checkpoint.model(torch.from_numpy(feeds[IMAGES]))
-    return {name: outputs[name].numpy() for name in OUTPUTS}
+    """What PyTorch gives for the exported detector's inputs, and the tokens that it selects."""
+    selected = {}
+    hook = checkpoint.model.decoder.selection.register_forward_hook
+    with hook(lambda _module, _inputs, tokens: selected.update({SELECTION: tokens})):
+        outputs = checkpoint.model(torch.from_numpy(feeds[IMAGES]))
+    return {name: tensor.numpy() for name, tensor in (outputs | selected).items()}

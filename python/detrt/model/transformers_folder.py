@@ -84,7 +84,7 @@ def load_folder(folder: Path, options: ModelOptions) -> Checkpoint:
     processor = _read_settings(folder / _PROCESSOR, _Processor) if has_processor else _Processor()
     if not (size := options.size or processor.input_size()):
         raise InputError(f"{folder / _PROCESSOR} gives no fixed image size: choose one with --size")
-    names = options.class_names or tuple(name for _, name in sorted(config.id2label.items()))
+    names = tuple(name for _, name in sorted(config.id2label.items()))
     description = Description(processor.preprocessing(), "sigmoid" if config.use_focal_loss else "softmax", names)
     assumed = [] if has_processor else [f"RT-DETR's usual pre-processing, since there is no {_PROCESSOR}"]
     return Checkpoint(model.eval(), size, description, [weights_file, folder / _CONFIG, folder / _PROCESSOR], assumed)

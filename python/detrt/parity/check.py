@@ -1,7 +1,8 @@
-"""Running a candidate on the reference's inputs, and having Polygraphy's comparator judge it as sets of detections."""
+"""Running a candidate on the reference's inputs, and having Polygraphy's comparator judge the results."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -9,18 +10,23 @@ import onnx
 from polygraphy.comparator import Comparator, IterationResult, RunResults
 from polygraphy.logger import G_LOGGER
 
-from detrt.detection.signatures import Detections, read, recognize
-from detrt.graph import onnx_file, runtime
+from detrt.detection.signatures import read, recognize
 from detrt.graph.inputs import model_inputs
 from detrt.graph.precision import precision_of
-from detrt.graph.runtime import Arrays
-from detrt.graph.widening import widen
+from detrt.graph.runtime import Arrays, RunError
+from detrt.graph.selection import FREE, SELECTION
 from detrt.options import Precision
-from detrt.parity.matching import TOLERANCES, Comparison, Tolerances, compare
+from detrt.parity.cpu import cpu_function, pinned_function
+from detrt.parity.diagnosis import diagnose_graph
+from detrt.parity.matching import Comparison, Images, compare_pinned, compare_sets, rounding_noise
 from detrt.parity.reference import Reference, join
+from detrt.parity.tolerances import TOLERANCES, Errors, Tolerances
 from detrt.shapes import BatchRange, Input
 
 MAX_CPU_BATCH = 4
+_NOISE_IMAGES = 2
+
+Runner = Callable[[Sequence[Arrays]], list[Arrays]]
 
 
 @dataclass(frozen=True)
@@ -32,14 +38,21 @@ class Candidate:
     batches: tuple[int, int]
     """The smallest and the largest to check."""
     precision: Precision
-    run: Callable[[Sequence[Arrays]], list[Arrays]]
+    subject: onnx.ModelProto | Runner
 
 
 @dataclass(frozen=True)
-class BatchCheck:
+class Step:
+    """One comparison of a check."""
+
+    method: Literal["sets", "pinned", "independence"]
     batch: int
     images: int
     comparison: Comparison
+
+    def __str__(self) -> str:
+        what = {"sets": "as sets", "pinned": "with the selection pinned", "independence": "an image among its copies"}
+        return f"batch {self.batch}, {what[self.method]}"
 
 
 @dataclass(frozen=True)
@@ -51,64 +64,162 @@ class Check:
     where: str
     against: str
     inputs: str
-    outputs: tuple[str, ...]
+    outputs: list[str]
     tolerances: Tolerances
-    batches: list[BatchCheck]
+    rounding_noise: Errors | None
+    steps: list[Step]
+    diagnosis: str | None
 
     def problems(self) -> list[str]:
-        return [f"at batch {run.batch}, {problem}" for run in self.batches for problem in run.comparison.problems]
-
-
-def cpu_function(model: onnx.ModelProto, *, rounding: bool) -> Callable[[Arrays], Arrays]:
-    """The graph in ONNX Runtime, with its FP16 results either really rounded or kept in FP32."""
-    narrow = precision_of(model) == "fp16"
-    if narrow:
-        graph = onnx_file.to_graph(model)
-        widen(graph, rounding=rounding)
-        model = onnx_file.to_model(graph, like=model)
-    session = runtime.open_session(model, optimize=not (narrow and rounding))
-    return lambda feeds: runtime.run(session, feeds)
+        """The first problem of each step that failed."""
+        return [f"{step}: {step.comparison.problems[0]}" for step in self.steps if not step.comparison]
 
 
 def graph_candidate(model: onnx.ModelProto, batch: BatchRange) -> Candidate:
     inputs, precision = model_inputs(model), precision_of(model)
-    free = any(given.free_batch for given in inputs.values())
-    limit = MAX_CPU_BATCH if free else batch.max
-    function = cpu_function(model, rounding=True)
+    limit = MAX_CPU_BATCH if any(given.free_batch for given in inputs.values()) else batch.max
     where = "ONNX Runtime on the CPU" + (", rounding to FP16" if precision == "fp16" else "")
-    batches = min(batch.min, limit), min(batch.max, limit)
-    return Candidate("graph", where, inputs, batches, precision, lambda feeds: [function(f) for f in feeds])
+    return Candidate("graph", where, inputs, (min(batch.min, limit), min(batch.max, limit)), precision, model)
 
 
-def check(reference: Reference, candidate: Candidate) -> Check:
-    """All images at the smallest batch and again at the largest, where each has other neighbours than it had."""
-    samples = reference.samples.for_inputs(candidate.inputs)
-    plans = {batch: samples.batches(batch) for batch in candidate.batches}
-    results = iter(candidate.run([samples.feeds(images) for plan in plans.values() for images in plan]))
-    actual = [join([next(results) for _ in plan], reference.description) for plan in plans.values()]
-    orders = [np.ravel(plan) for plan in plans.values()]
-    expected = [{name: array[order] for name, array in reference.outputs.items()} for order in orders]
-    tolerances = TOLERANCES[candidate.precision]
-    comparisons: list[Comparison] = []
-
-    def compare_sets(*sides: IterationResult) -> dict[str, Comparison]:
-        sizes = [samples.sizes[image] for image in orders[len(comparisons)]]
-        wanted, found = (_detections(dict(side.items()), sizes, reference) for side in sides)
-        comparisons.append(compare(wanted, found, tolerances))
-        return {"detections": comparisons[-1]}
-
-    runs = RunResults()
-    runs.add(expected, runner_name="original")
-    runs.add(actual, runner_name=candidate.kind)
-    with G_LOGGER.verbosity(G_LOGGER.CRITICAL):
-        passed = bool(Comparator.compare_accuracy(runs, compare_func=compare_sets))
-    batches = [BatchCheck(b, len(order), c) for b, order, c in zip(plans, orders, comparisons, strict=True)]
-    inputs = f"{len(samples.sizes)} {samples.origin}"
-    outputs = tuple(actual[0])
-    return Check(passed, candidate.kind, candidate.where, reference.original, inputs, outputs, tolerances, batches)
+def check(reference: Reference, candidate: Candidate, original: Callable[[], onnx.ModelProto] | None = None) -> Check:
+    """`original` gives the original's graph, which helps to explain a failure."""
+    checker = _Checker(reference, candidate)
+    steps = list(checker.steps())
+    failed = [step for step in steps if not step.comparison]
+    return Check(
+        passed=bool(steps) and not failed,
+        checked=candidate.kind,
+        where=candidate.where,
+        against=reference.original,
+        inputs=f"{len(reference.samples.sizes)} {reference.samples.origin}",
+        outputs=list(reference.outputs),
+        tolerances=checker.tolerances,
+        rounding_noise=checker.noise,
+        steps=steps,
+        diagnosis=checker.diagnose(failed, original) if failed else None,
+    )
 
 
-def _detections(outputs: Arrays, sizes: Sequence[tuple[int, int]], reference: Reference) -> list[Detections]:
-    signature = recognize(outputs, reference.description)
-    images = (dict(zip(outputs, rows, strict=True)) for rows in zip(*outputs.values(), strict=False))
-    return [read(image, signature, size, reference.description) for image, size in zip(images, sizes, strict=False)]
+class _Checker:
+    def __init__(self, reference: Reference, candidate: Candidate) -> None:
+        self.reference, self.candidate = reference, candidate
+        self.samples = reference.samples.for_inputs(candidate.inputs)
+        self.tolerances = TOLERANCES[candidate.precision]
+        self.noise: Errors | None = None
+        self.pinned = False
+        subject = candidate.subject
+        if not isinstance(subject, onnx.ModelProto):
+            self.runner = subject
+            return
+        pinned = None if reference.selection is None else pinned_function(subject, rounding=True)
+        function = pinned or cpu_function(subject, rounding=True)
+        self.pinned = pinned is not None
+        self.runner = lambda feeds: [function(feed) for feed in feeds]
+
+    def plan(self) -> dict[int, list[list[int]]]:
+        """The batches to run at each size. The CPU is slow, so there the sizes share the images between them."""
+        small, large = self.candidate.batches
+        plan = {size: self.samples.batches(size) for size in (small, large)}
+        if self.candidate.kind == "graph" and small < large:
+            plan[large] = plan[large][:1]
+            plan[small] = plan[small][large // small :] or plan[small]
+        return plan
+
+    def steps(self) -> Iterator[Step]:
+        for size, batches in self.plan().items():
+            images = [image for batch in batches for image in batch]
+            # An original that ran one image at a time already shows whether they depend on each other.
+            copies = [images[:1] * size] if self.reference.batch > 1 and len(set(batches[0])) > 1 else []
+            try:
+                results = self.runner([self.feeds(batch) for batch in batches + copies])
+            except RunError as error:
+                yield Step("sets", size, len(images), Comparison([f"it does not run: {error}"]))
+                continue
+            free = [_free_outputs(result) for result in results]
+            if broken := [name for result in free for name, array in result.items() if not np.isfinite(array).all()]:
+                yield Step("sets", size, len(images), Comparison([f"{broken[0]} holds NaN or inf"]))
+                continue
+            expected = {name: array[images] for name, array in self.reference.outputs.items()}
+            actual = self.join(free[: len(batches)])
+            sets = partial(compare_sets, limits=self.tolerances)
+            yield Step("sets", size, len(images), self.judge(expected, actual, images, sets))
+            if self.pinned:
+                self.noise = self.noise or self.measure_noise(batches, results)
+                pinned = partial(compare_pinned, limits=self.tolerances, noise=self.noise)
+                yield Step(
+                    "pinned",
+                    size,
+                    len(images),
+                    self.judge(expected, self.join(results[: len(batches)]), images, pinned),
+                )
+            if copies:
+                alone, among = ({name: a[:1] for name, a in self.join([free[i]]).items()} for i in (-1, 0))
+                exactly = partial(compare_sets, limits=TOLERANCES["fp32"])
+                yield Step("independence", size, 1, self.judge(alone, among, images[:1], exactly))
+
+    def feeds(self, images: list[int]) -> Arrays:
+        selection = self.reference.selection
+        return self.samples.feeds(images) | (
+            {SELECTION: selection[images]} if self.pinned and selection is not None else {}
+        )
+
+    def join(self, results: Sequence[Arrays]) -> Arrays:
+        return join(results, self.reference.description)
+
+    def detections(self, outputs: Mapping[str, np.ndarray], images: list[int]) -> Images:
+        how = self.reference.description
+        signature = recognize(outputs, how)
+        rows = (dict(zip(outputs, row, strict=True)) for row in zip(*outputs.values(), strict=True))
+        return [read(row, signature, self.samples.sizes[images[i % len(images)]], how) for i, row in enumerate(rows)]
+
+    def judge(
+        self, expected: Arrays, actual: Arrays, images: list[int], compare: Callable[[Images, Images], Comparison]
+    ) -> Comparison:
+        def compare_outputs(*sides: IterationResult) -> dict[str, Comparison]:
+            return {"detections": compare(*(self.detections(dict(side.items()), images) for side in sides))}
+
+        runs = RunResults()
+        runs.add([expected], runner_name="original")
+        runs.add([actual], runner_name="candidate")
+        with G_LOGGER.verbosity(G_LOGGER.CRITICAL):
+            (verdicts,) = Comparator.compare_accuracy(runs, compare_func=compare_outputs)
+        return verdicts["original", "candidate"][0]["detections"]
+
+    def measure_noise(self, batches: list[list[int]], rounded: list[Arrays]) -> Errors | None:
+        """What rounding alone does to this graph, which differs tenfold between models."""
+        model = self.candidate.subject
+        if self.candidate.precision == "fp32" or not isinstance(model, onnx.ModelProto):
+            return None
+        exact = pinned_function(model, rounding=False)
+        assert exact is not None
+        batches = batches[: max(_NOISE_IMAGES // len(batches[0]), 1)]
+        images = [image for batch in batches for image in batch]
+        sides = [exact(self.feeds(batch)) for batch in batches], rounded[: len(batches)]
+        return rounding_noise(*(self.detections(self.join(side), images) for side in sides))
+
+    def diagnose(self, failed: list[Step], original: Callable[[], onnx.ModelProto] | None) -> str:
+        small, _ = self.candidate.batches
+        if all(step.batch > small or step.method == "independence" for step in failed):
+            return (
+                "The batch is baked into the graph, or its images affect each other: export it again, at a batch of 2."
+            )
+        first = f"The outputs {', '.join(self.reference.outputs)} are the first tensors known to be wrong."
+        if not isinstance(model := self.candidate.subject, onnx.ModelProto):
+            return (
+                f"{first} If detrt parity passes the swapped ONNX file, TensorRT is the cause: "
+                "try --precision fp32, then --attention portable."
+            )
+        return diagnose_graph(model, original, self.reference, self.plan()[small][0]) or (
+            f"{first} See that both come from the same weights, "
+            + (
+                "and try --precision fp32."
+                if self.candidate.precision == "fp16"
+                else "and compare with the original ONNX file."
+            )
+        )
+
+
+def _free_outputs(result: Arrays) -> Arrays:
+    """The outputs under the graph's own selection."""
+    return {name: result.get(name + FREE, array) for name, array in result.items() if not name.endswith(FREE)}

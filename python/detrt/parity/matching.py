@@ -1,36 +1,18 @@
-"""Comparing detections as sets, since top-k may put the same queries in another order."""
+"""Comparing detections: as sets, since top-k may reorder queries, and in order where the selection is pinned."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import astuple, dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
 from detrt.detection.signatures import Detections
-from detrt.options import Precision
+from detrt.parity.tolerances import CONFIDENT, NOISE_FACTOR, Errors, Tolerances
 
-
-@dataclass(frozen=True)
-class Tolerances:
-    """docs/checking.md gives the reason for each."""
-
-    box: float
-    """For a coordinate, as a fraction of the image."""
-    logit: float
-    score: float
-    confident: float = 0.5
-    """The score from which a query is a detection."""
-    detections_share: float = 0.95
-    """The share of detections whose box and scores must agree."""
-    queries_share: float = 0.75
-    """The share of all queries whose box and logits must agree."""
-
-
-TOLERANCES: dict[Precision, Tolerances] = {
-    "fp32": Tolerances(box=1e-3, logit=0.02, score=0.005),
-    "fp16": Tolerances(box=5e-3, logit=0.25, score=0.05),
-}
+Images = Sequence[Detections]
 
 
 @dataclass(frozen=True)
@@ -39,55 +21,113 @@ class Comparison:
 
     problems: list[str]
     queries: int = 0
-    queries_agreeing: int = 0
-    detections: int = 0
-    """Matched pairs in which either side is confident."""
-    detections_agreeing: int = 0
-    median_box_error: float | None = None
-    median_logit_error: float | None = None
-    worst_box_error: float | None = None
-    """Among the detections, as is the worst score error."""
-    worst_score_error: float | None = None
+    matched: int = 0
+    """Detections that both sides have."""
+    missing: int = 0
+    extra: int = 0
+    worst: Errors | None = None
+    """Among the matched detections, or with the selection pinned among all queries."""
+    median: Errors | None = None
+    """Among all queries."""
 
     def __bool__(self) -> bool:
         return not self.problems
 
 
-def compare(expected: Sequence[Detections], actual: Sequence[Detections], limits: Tolerances) -> Comparison:
-    """Every query is paired with one of the other side, by optimal assignment."""
-    if not expected:
-        return Comparison(["nothing was compared"])
-    for side, images in (("the original", expected), ("the result", actual)):
-        if not all(np.isfinite(a).all() for image in images for a in (image.boxes, image.logits)):
-            return Comparison([f"{side} holds NaN or inf"])
-    if (wanted := [d.logits.shape for d in expected]) != (found := [d.logits.shape for d in actual]):
-        sizes = [f"{len(shapes)} images of {shapes[0] if shapes else 'nothing'}" for shapes in (found, wanted)]
-        return Comparison([f"the result has {sizes[0]} queries and classes, and the original {sizes[1]}"])
+class _IncomparableError(Exception):
+    pass
 
-    box, logit, score, top = np.concatenate([_errors(e, a) for e, a in zip(expected, actual, strict=True)], axis=1)
-    confident = top >= limits.confident
-    queries = int(((box <= limits.box) & (logit <= limits.logit)).sum())
-    detections = int(((box <= limits.box) & (score <= limits.score) & confident).sum())
-    problems = [
-        f"only {agreeing} of {count} {what} agree, and {share:.0%} must"
-        for what, agreeing, count, share in (
-            ("detections", detections, int(confident.sum()), limits.detections_share),
-            ("queries", queries, len(box), limits.queries_share),
+
+@dataclass(frozen=True)
+class _Pairs:
+    errors: NDArray[np.float64]
+    """The largest box, logit and score error of each pair of queries, `[pairs, 3]`."""
+    confident: NDArray[np.bool_]
+    """On the original's side and on the other, `[pairs, 2]`."""
+    in_order: bool
+
+
+def _pair(expected: Detections, actual: Detections, in_order: bool) -> _Pairs:
+    labelled = [side for side in (expected, actual) if side.labels is not None]
+    if len(labelled) == 1:
+        expected, actual = (side.ranked(len(labelled[0].boxes)) for side in (expected, actual))
+    if expected.logits.shape != actual.logits.shape:
+        raise _IncomparableError(
+            f"the result has {actual.logits.shape} queries and classes, and the original {expected.logits.shape}"
         )
-        if not agreeing >= share * count
-    ]
-    worst = [float(errors[confident].max()) if confident.any() else None for errors in (box, score)]
-    medians = float(np.median(box)), float(np.median(logit))
-    return Comparison(problems, len(box), queries, int(confident.sum()), detections, *medians, *worst)
+    parts = [(expected.boxes, actual.boxes), (expected.logits, actual.logits), (expected.scores, actual.scores)]
+    rows: NDArray[Any] = np.arange(len(expected.boxes))
+    columns = rows
+    if labelled or not in_order:
+        costs = cdist(*parts[0], "chebyshev") + cdist(*parts[2], "chebyshev")
+        if expected.labels is not None:
+            costs += expected.labels[:, None] != actual.labels
+        # A concave cost keeps close pairs together, rather than spreading a lost query's error along a chain of pairs.
+        rows, columns = linear_sum_assignment(np.sqrt(costs))
+    errors = np.stack([np.abs(ours[rows] - theirs[columns]).max(1) for ours, theirs in parts], 1)
+    if expected.labels is not None and actual.labels is not None:
+        errors[expected.labels[rows] != actual.labels[columns], 1:] += 1
+    tops = np.stack([expected.scores.max(1)[rows], actual.scores.max(1)[columns]], 1)
+    return _Pairs(errors, tops >= CONFIDENT, in_order and not labelled)
 
 
-def _errors(expected: Detections, actual: Detections) -> np.ndarray:
-    """For each pair of queries: the largest box, logit and score errors, and the highest score on either side."""
-    boxes = cdist(expected.boxes, actual.boxes, "chebyshev")
-    other_class = False if expected.labels is None else expected.labels[:, None] != actual.labels
-    scores = np.maximum(cdist(expected.scores, actual.scores, "chebyshev"), other_class)
-    logits = np.maximum(cdist(expected.logits, actual.logits, "chebyshev"), other_class)
-    # A concave cost keeps close pairs together, rather than spreading one lost query's error over a chain of pairs.
-    pairs = linear_sum_assignment(np.sqrt(boxes + scores))
-    top = np.maximum(expected.scores.max(1)[pairs[0]], actual.scores.max(1)[pairs[1]])
-    return np.stack([boxes[pairs], logits[pairs], scores[pairs], top])
+def _pair_all(expected: Images, actual: Images, in_order: bool) -> _Pairs:
+    if not expected or len(expected) != len(actual):
+        raise _IncomparableError(f"there are results for {len(actual)} images, and {len(expected)} were fed")
+    for side, images in (("the original", expected), ("the result", actual)):
+        if not all(np.isfinite(image.boxes).all() and np.isfinite(image.logits).all() for image in images):
+            raise _IncomparableError(f"{side} holds NaN or inf")
+    pairs = [_pair(ours, theirs, in_order) for ours, theirs in zip(expected, actual, strict=True)]
+    return _Pairs(np.vstack([p.errors for p in pairs]), np.vstack([p.confident for p in pairs]), pairs[0].in_order)
+
+
+def _median_problems(what: str, errors: NDArray[np.float64], limits: Errors) -> Iterator[str]:
+    for name, median, limit in zip(("box", "logit", "score"), np.median(errors, 0), astuple(limits), strict=True):
+        if not median <= limit:
+            yield f"the median {name} error of the {what} is {median:.2g}, and may be {limit:.2g}"
+
+
+def _errors(values: NDArray[np.float64]) -> Errors:
+    return Errors(*values.tolist())
+
+
+def compare_sets(expected: Images, actual: Images, limits: Tolerances) -> Comparison:
+    """Every query is paired with one of the other side, by optimal assignment."""
+    try:
+        pairs = _pair_all(expected, actual, in_order=False)
+    except _IncomparableError as problem:
+        return Comparison([str(problem)])
+    box, _, score = pairs.errors.T
+    agree, detected = (box <= limits.each.box) & (score <= limits.each.score), pairs.confident.any(1)
+    matched = pairs.errors[agree & detected]
+    missing, extra = pairs.confident[~agree].sum(0).tolist()
+    problems = list(_median_problems("queries", pairs.errors, limits.median))
+    if detected.any():
+        problems += _median_problems("detections", pairs.errors[detected], limits.median)
+    if (detected & ~agree).sum() > max(limits.spare_detections, limits.spare_share * detected.sum()):
+        problems.insert(0, f"{len(matched)} detections match, {missing} are missing and {extra} are extra")
+    worst = _errors(matched.max(0)) if len(matched) else None
+    return Comparison(problems, len(agree), len(matched), missing, extra, worst, _errors(np.median(pairs.errors, 0)))
+
+
+def rounding_noise(exact: Images, rounded: Images) -> Errors:
+    """The median errors between one graph's results without and with rounding, under one selection."""
+    try:
+        return _errors(np.median(_pair_all(exact, rounded, in_order=True).errors, 0))
+    except _IncomparableError:
+        return Errors(0, 0, 0)
+
+
+def compare_pinned(expected: Images, actual: Images, limits: Tolerances, noise: Errors | None) -> Comparison:
+    """Each query is paired with the one at its place."""
+    try:
+        pairs = _pair_all(expected, actual, in_order=True)
+    except _IncomparableError as problem:
+        return Comparison([str(problem)])
+    allowed = np.array(astuple(limits.pinned_median)) + NOISE_FACTOR * np.array(astuple(noise) if noise else 0)
+    problems = list(_median_problems("queries", pairs.errors, _errors(np.minimum(allowed, astuple(limits.median)))))
+    apart = int((~(pairs.errors <= astuple(limits.each))).any(1).sum())
+    if pairs.in_order and apart > limits.pinned_spare_share * len(pairs.errors):
+        problems.insert(0, f"{apart} of {len(pairs.errors)} queries disagree")
+    worst, median = _errors(pairs.errors.max(0)), _errors(np.median(pairs.errors, 0))
+    return Comparison(problems, len(pairs.errors), worst=worst, median=median)

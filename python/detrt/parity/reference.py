@@ -10,12 +10,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from detrt.description import Description
 from detrt.detection.signatures import recognize
 from detrt.errors import InputError, first_line
 from detrt.graph.runtime import Arrays
+from detrt.graph.selection import SELECTION
 from detrt.parity.samples import Samples
 
 FORMAT = 1
@@ -30,6 +32,10 @@ class Reference:
     samples: Samples
     outputs: Arrays
     """A row for each image."""
+    batch: int
+    """How many images the original ran at a time."""
+    selection: NDArray[np.int64] | None
+    """The tokens that it selected as queries, a row for each image, where that could be seen."""
 
 
 class _Meta(BaseModel):
@@ -38,6 +44,7 @@ class _Meta(BaseModel):
     description: Description
     origin: str
     sizes: list[tuple[int, int]]
+    batch: int
 
 
 def join(results: Sequence[Arrays], description: Description) -> Arrays:
@@ -49,8 +56,12 @@ def join(results: Sequence[Arrays], description: Description) -> Arrays:
 def record(
     original: str, run: Callable[[Arrays], Arrays], batch: int, samples: Samples, description: Description
 ) -> Reference:
-    outputs = join([run(samples.feeds(images)) for images in samples.batches(batch)], description)
-    return Reference(original, description, samples, {name: a[: len(samples.sizes)] for name, a in outputs.items()})
+    """`run` may give the selection as one more output."""
+    results = [run(samples.feeds(images)) for images in samples.batches(batch)]
+    count = len(samples.sizes)
+    outputs = {name: array[:count] for name, array in join(results, description).items()}
+    selected = [result[SELECTION] for result in results if result.get(SELECTION, np.empty(0)).shape[:-1] == (batch,)]
+    return Reference(original, description, samples, outputs, batch, np.vstack(selected)[:count] if selected else None)
 
 
 def save(reference: Reference, path: Path) -> None:
@@ -61,9 +72,12 @@ def save(reference: Reference, path: Path) -> None:
         description=reference.description,
         origin=samples.origin,
         sizes=samples.sizes,
+        batch=reference.batch,
     )
     groups = zip(_GROUPS, (samples.batched, samples.shared, reference.outputs), strict=True)
     arrays = {f"{group}/{name}": array for group, members in groups for name, array in members.items()}
+    if reference.selection is not None:
+        arrays["selection"] = reference.selection
     with path.open("wb") as file:
         np.savez(file, meta=np.array(meta.model_dump_json()), **arrays)  # type: ignore[arg-type]
 
@@ -84,7 +98,8 @@ def load(path: Path) -> Reference:
         {key.partition("/")[2]: array for key, array in stored.items() if key.partition("/")[0] == group}
         for group in _GROUPS
     )
-    rows = {array.shape[:1] for array in (*batched.values(), *outputs.values())}
+    rows = {array.shape[:1] for key, array in stored.items() if not key.startswith("shared/")}
     if not (meta.sizes and batched and outputs) or rows != {(len(meta.sizes),)}:
         raise InputError(f"{path} is damaged: it does not hold inputs and outputs for each of its images")
-    return Reference(meta.original, meta.description, Samples(meta.origin, meta.sizes, batched, shared), outputs)
+    samples = Samples(meta.origin, meta.sizes, batched, shared)
+    return Reference(meta.original, meta.description, samples, outputs, meta.batch, stored.get("selection"))

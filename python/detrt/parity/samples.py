@@ -15,7 +15,7 @@ from detrt.detection.scenes import draw_scene
 from detrt.errors import InputError
 from detrt.graph.runtime import Arrays
 from detrt.options import CheckOptions
-from detrt.shapes import Input, format_shape
+from detrt.shapes import Input, format_shape, smallest_batch
 
 _SEED = 7
 _MASKED_SHARE = 0.2
@@ -39,6 +39,10 @@ class Samples:
     def feeds(self, images: list[int]) -> Arrays:
         return {name: array[images] for name, array in self.batched.items()} | self.shared
 
+    def smallest_feeds(self, inputs: Mapping[str, Input]) -> Iterator[Arrays]:
+        """All samples for a model with these inputs, in the smallest batches that it takes."""
+        return map(self.for_inputs(inputs).feeds, self.batches(smallest_batch(inputs)))
+
     def for_inputs(self, inputs: Mapping[str, Input]) -> "Samples":
         """The same samples under another model's input names and types."""
         batched, shared = {}, {}
@@ -47,6 +51,8 @@ class Samples:
                 shared[name] = self.shared[name].astype(wanted.dtype)
                 continue
             alike = {key: array for key, array in self.batched.items() if array.shape[1:] == wanted.shape[1:]}
+            if not alike and (implied := _implied(wanted, self.sizes)) is not None:
+                alike = {name: implied}
             if name not in alike and len(alike) != 1:
                 held = ", ".join(f"{key}:{format_shape((None, *a.shape[1:]))}" for key, a in self.batched.items())
                 raise InputError(f"the original's inputs ({held}) have nothing for {name}:{format_shape(wanted.shape)}")
@@ -78,9 +84,9 @@ def make_samples(inputs: Mapping[str, Input], how: Preprocessing, options: Check
             continue
         if name == image_name:
             array = np.stack(pixels)
-        elif shape[1:] == (2,):
-            array = np.array(sizes)
-        elif np.dtype(given.dtype).kind != "f" or shape[1:] == (height, width):  # A mask of real pixels.
+        elif (implied := _implied(given, sizes)) is not None:
+            array = implied
+        elif shape[1:] == (height, width):
             array = np.ones(shape)
         else:
             array = _noise(rng, shape, given.dtype)
@@ -89,6 +95,14 @@ def make_samples(inputs: Mapping[str, Input], how: Preprocessing, options: Check
         f"images of {options.images}" if options.images else "generated pictures" if image_name else "random inputs"
     )
     return Samples(origin, sizes, batched, shared)
+
+
+def _implied(given: Input, sizes: list[tuple[int, int]]) -> NDArray[Any] | None:
+    """An input that follows from the images: their sizes, or a mask of real pixels."""
+    shape = (len(sizes), *given.at_batch(1)[1:])
+    if shape[1:] == (2,):
+        return np.array(sizes)
+    return np.ones(shape) if np.dtype(given.dtype).kind != "f" and not given.is_image else None
 
 
 def _images(options: CheckOptions, rng: np.random.Generator, side: int) -> Iterator[Image.Image]:

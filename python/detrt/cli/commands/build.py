@@ -23,7 +23,8 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("model")
 @click.option("-o", "--output", type=options.PATH, help="[default: NAME.engine, or NAME.rtx.engine for TensorRT-RTX]")
-@options.precision("fp32 for a checkpoint; an ONNX file's own")
+@options.precision("fp16")
+@options.slim
 @click.option("--attention", type=options.choice(BuildAttention), help="[default: auto, the plugin where it builds]")
 @options.shapes("--opt-shapes", "--shapes", "--optShapes", help="As in images:4x3x640x640. [default: a batch of 1]")
 @options.shapes("--min-shapes", "--minShapes", help="The smallest batch.")
@@ -52,6 +53,7 @@ def _report(result: BuildResult) -> Iterator[str]:
     if made.attention.plugin_library:
         yield f"Load {made.attention.plugin_library} before the engine."
     yield from reports.left_alone(made.left_alone)
+    yield from reports.changes(made.rewrites, made.overflowing)
     yield from reports.assumed(made.source.assumed)
     yield from reports.check(made.check)
     if made.check.checked == "graph":

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 @click.argument("candidate", type=options.PATH)
 @options.check
 @options.shapes("--shapes", help="Sizes for free dimensions, and the batch to check.")
+@click.option("--save", type=options.PATH, help="Also write the reference data, as an .npz file.")
 @options.model
 @options.tensorrt_root
 @options.as_json

@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     help="Plugin nodes with their portable definition, or either alone. [default: both]",
 )
 @options.shapes("--shapes", help="Sizes for free dimensions, as in images:1x3x640x640.")
+@options.slim
+@click.option("--images", type=options.PATH, help="Images on which to look for FP16 overflow. [default: generated]")
 @options.as_json
 def swap(model: Path, output: Path, as_json: bool, **given: Any) -> None:
     """Replace each attention subgraph of an ONNX file with one node."""
@@ -40,3 +42,4 @@ def _report(result: SwapResult) -> Iterator[str]:
         f"({result.precision.upper()}, --attention {result.attention})"
     )
     yield from reports.left_alone(result.left_alone)
+    yield from reports.changes(result.rewrites, result.overflowing)

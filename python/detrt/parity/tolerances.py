@@ -1,0 +1,39 @@
+"""How far a result may be from the original's. docs/checking.md gives the reason for each number."""
+
+from dataclasses import dataclass
+
+from detrt.options import Precision
+
+CONFIDENT = 0.5
+"""The score from which a query is a detection."""
+NOISE_FACTOR = 4.0
+"""With the selection pinned, an error may be this many times what rounding alone does to the same graph."""
+
+
+@dataclass(frozen=True)
+class Errors:
+    box: float
+    """In a coordinate, as a fraction of the image."""
+    logit: float
+    score: float
+
+
+@dataclass(frozen=True)
+class Tolerances:
+    each: Errors
+    """Within these, a detection or a query agrees."""
+    median: Errors
+    """For the median, which a fault moves and a few changed queries do not."""
+    pinned_median: Errors
+    """For the median with the selection pinned, before the rounding noise is added."""
+    spare_share: float
+    """The share of detections that may disagree."""
+    spare_detections: int
+    """As many may disagree however few there are."""
+    pinned_spare_share: float
+
+
+TOLERANCES: dict[Precision, Tolerances] = {
+    "fp32": Tolerances(Errors(2e-3, 0.05, 0.01), Errors(2e-4, 0.02, 0.005), Errors(2e-5, 2e-3, 5e-4), 0.05, 0, 0.0),
+    "fp16": Tolerances(Errors(2e-2, 1.0, 0.1), Errors(2e-3, 0.4, 0.04), Errors(1e-4, 0.02, 0.005), 0.1, 1, 0.05),
+}
