@@ -19,6 +19,15 @@ enum { DETRT_FLOAT32 = 0, DETRT_FLOAT16 = 1 };
 
 enum { DETRT_MAX_LEVELS = 8, DETRT_MAX_POINTS = 64 };
 
+/* How the work is spread over the GPU. Anything but DETRT_SCHEDULE_AUTO is for tests and tuning, and gives way to
+ * DETRT_SCHEDULE_ROWS where the problem has no such variant. */
+typedef enum detrt_schedule {
+  DETRT_SCHEDULE_AUTO = 0,  /* By a rule on the shape and the GPU. */
+  DETRT_SCHEDULE_ROWS = 1,  /* A block takes a run of queries. */
+  DETRT_SCHEDULE_SPLIT = 2, /* The same with four times the lanes, for grids that leave the GPU idle. */
+  DETRT_SCHEDULE_TILED = 3  /* A block takes a tile of neighbouring queries, for encoders. */
+} detrt_schedule;
+
 /* The sizes and attributes of one call. The tables are in host memory, and are not read after the call returns.
  * A stride is the size of an input's last axis. Strides and columns count elements. */
 typedef struct detrt_problem {
@@ -35,6 +44,7 @@ typedef struct detrt_problem {
   const int32_t* point_levels; /* [points] */
   int64_t value_stride;
   int64_t value_column;
+  int64_t schedule; /* A detrt_schedule */
 
   /* Only detrt_attention reads the rest. */
   const float* point_scales; /* [points, (x, y)] */

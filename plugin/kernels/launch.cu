@@ -4,21 +4,22 @@
 
 #include "kernels/arguments.h"
 #include "kernels/error.h"
-#include "kernels/kernel.cuh"
+#include "kernels/variants.cuh"
 
 namespace detrt {
 namespace {
 
-struct Variant {
-  const char* name;
-  void (*kernel)(Arguments);
-  uint32_t block_queries;
-};
+void check_cuda(cudaError_t status) {
+  if (status != cudaSuccess) {
+    throw Error(DETRT_LAUNCH_FAILED, concat("CUDA refused the kernel's launch: ", cudaGetErrorString(status)));
+  }
+}
 
-template <Form kForm, typename T, int kChannels, int kPoints = kAny>
-Variant variant(const char* name) {
-  using L = Layout<T, kChannels, kPoints>;
-  return {name, deformable_attention<kForm, L>, L::kBlockQueries};
+int count_multiprocessors() {
+  int device = 0, count = 0;
+  check_cuda(cudaGetDevice(&device));
+  check_cuda(cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, device));
+  return count;
 }
 
 // Whether every head of every token, and of the output, starts on a 16-byte boundary if the head's size allows it.
@@ -27,20 +28,27 @@ bool is_vector_aligned(const Arguments& arguments) {
   return (bits | arguments.value_stride) % kVectorBytes == 0;
 }
 
-template <Form kForm, typename T>
-Variant choose_variant(const Arguments& arguments) {
-  if (is_vector_aligned(arguments)) {
-    if (arguments.channels == 32 && arguments.points == 12) return variant<kForm, T, 32, 12>("d32p12");
-    if (arguments.channels == 16) return variant<kForm, T, 16>("d16");
-    if (arguments.channels == 32) return variant<kForm, T, 32>("d32");
-    if (arguments.channels == 64) return variant<kForm, T, 64>("d64");
-  }
-  return variant<kForm, T, kAny>("general");
+template <Form kForm>
+const Variant& choose_variant(const detrt_problem& problem, const Arguments& arguments) {
+  const auto find = problem.dtype == DETRT_FLOAT16 ? find_variant<kForm, __half> : find_variant<kForm, float>;
+  return find(problem, is_vector_aligned(arguments), choose_schedule(problem, count_multiprocessors()));
 }
 
-template <typename T>
-Variant choose_variant(Form form, const Arguments& arguments) {
-  return form == Form::kFused ? choose_variant<Form::kFused, T>(arguments) : choose_variant<Form::kPlain, T>(arguments);
+uint32_t divide_up(uint32_t count, uint32_t step) {
+  return (count + step - 1) / step;
+}
+
+// Returns the number of tiles.
+uint32_t fill_tilings(Arguments& arguments, const detrt_problem& problem, uint32_t tile_height) {
+  uint32_t tiles = 0, queries = 0;
+  for (int level = 0; level < problem.levels; ++level) {
+    const uint32_t height = problem.level_shapes[2 * level], width = problem.level_shapes[2 * level + 1];
+    const uint32_t across = divide_up(width, kTileWidth), end = tiles + across * divide_up(height, tile_height);
+    arguments.tilings[level] = {tiles, end, across, queries, width, height};
+    tiles = end;
+    queries += height * width;
+  }
+  return tiles;
 }
 
 Arguments make_arguments(Form form, const detrt_problem& problem, const Tensors& tensors) {
@@ -69,8 +77,8 @@ Arguments make_arguments(Form form, const detrt_problem& problem, const Tensors&
   for (int index = 0; index < problem.points; ++index) {
     const int level = problem.point_levels[index];
     Point& point = arguments.table[index];
-    point.height = problem.level_shapes[2 * level];
-    point.width = problem.level_shapes[2 * level + 1];
+    point.extent_y = point.height = problem.level_shapes[2 * level];
+    point.extent_x = point.width = problem.level_shapes[2 * level + 1];
     point.first_token = problem.level_starts[level];
     if (fused) {
       point.scale_x = problem.point_scales[2 * index];
@@ -85,15 +93,14 @@ Arguments make_arguments(Form form, const detrt_problem& problem, const Tensors&
 
 const char* launch(Form form, const detrt_problem& problem, const Tensors& tensors, void* stream) {
   Arguments arguments = make_arguments(form, problem, tensors);
-  const Variant chosen =
-      problem.dtype == DETRT_FLOAT16 ? choose_variant<__half>(form, arguments) : choose_variant<float>(form, arguments);
-  const dim3 grid((arguments.queries + chosen.block_queries - 1) / chosen.block_queries, problem.heads, problem.batch);
+  const Variant& chosen = form == Form::kFused ? choose_variant<Form::kFused>(problem, arguments)
+                                               : choose_variant<Form::kPlain>(problem, arguments);
+  const uint32_t blocks = chosen.schedule == DETRT_SCHEDULE_TILED
+                              ? fill_tilings(arguments, problem, chosen.block_queries / kTileWidth)
+                              : divide_up(arguments.queries, chosen.block_queries);
   void* parameters[] = {&arguments};
-  const cudaError_t status = cudaLaunchKernel(reinterpret_cast<const void*>(chosen.kernel), grid, dim3(kBlockThreads),
-                                              parameters, 0, static_cast<cudaStream_t>(stream));
-  if (status != cudaSuccess) {
-    throw Error(DETRT_LAUNCH_FAILED, concat("CUDA refused the kernel's launch: ", cudaGetErrorString(status)));
-  }
+  check_cuda(cudaLaunchKernel(reinterpret_cast<const void*>(chosen.kernel), dim3(blocks, problem.heads, problem.batch),
+                              dim3(chosen.block_threads), parameters, 0, static_cast<cudaStream_t>(stream)));
   return chosen.name;
 }
 

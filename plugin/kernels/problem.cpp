@@ -67,6 +67,8 @@ void check_attributes(Form form, const detrt_problem& problem) {
 void check_shapes(Form form, const detrt_problem& problem) {
   require(problem.dtype == DETRT_FLOAT32 || problem.dtype == DETRT_FLOAT16, "dtype is ", problem.dtype,
           ", neither DETRT_FLOAT32 nor DETRT_FLOAT16");
+  require(problem.schedule >= DETRT_SCHEDULE_AUTO && problem.schedule <= DETRT_SCHEDULE_TILED, "schedule is ",
+          problem.schedule, ", which is no detrt_schedule");
   check_range("batch", problem.batch, 0, kMaxGridSide);
   check_range("queries", problem.queries, 0, kMaxRows);
   check_range("tokens", problem.tokens, 0, kMaxRows);

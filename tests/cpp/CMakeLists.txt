@@ -31,7 +31,7 @@ function(detrt_add_test target)
   add_test(NAME ${target} COMMAND ${target} --gtest_brief=1)
 endfunction()
 
-detrt_add_test(detrt_kernel_tests checker_test.cpp interface_test.cpp kernel_test.cpp)
+detrt_add_test(detrt_kernel_tests checker_test.cpp interface_test.cpp kernel_test.cpp schedule_test.cpp)
 
 if(TensorRTHeaders_FOUND)
   detrt_add_test(detrt_plugin_tests plugin_test.cpp)

@@ -43,6 +43,7 @@ TEST_F(Interface, RefusesProblemsThatContradictThemselves) {
     const char* cause;
   } faults[] = {
       {problem.dtype, 2, "dtype is 2"},
+      {problem.schedule, 4, "schedule is 4"},
       {problem.batch, -1, "batch is -1"},
       {problem.queries, -1, "queries is -1"},
       {problem.tokens, 0, "level 0 ends at token 64, but value has 0 tokens"},

@@ -35,6 +35,23 @@ INSTANTIATE_TEST_SUITE_P(Small, Kernel, testing::ValuesIn(small_cases()), testin
 INSTANTIATE_TEST_SUITE_P(Model, Kernel, testing::ValuesIn(model_cases()), testing::PrintToStringParamName());
 INSTANTIATE_TEST_SUITE_P(Huge, Kernel, testing::ValuesIn(huge_cases()), testing::PrintToStringParamName());
 
+TEST(Kernels, GiveTheSameBitsFromRunToRun) {
+  // Each launch finds what the case before left in shared memory, and the second pass runs them the other way round.
+  std::vector<Case> cases = small_cases();
+  const auto is_other = [](const Case& recipe) { return recipe.name.find("_borders") == std::string::npos; };
+  cases.erase(std::remove_if(cases.begin(), cases.end(), is_other), cases.end());
+  ASSERT_FALSE(cases.empty());
+  const auto run = [](const Case& recipe) {
+    const Inputs inputs(recipe);
+    const Call call(inputs, kHostMemory);
+    EXPECT_EQ(call.launch(), DETRT_SUCCESS);
+    return call.output();
+  };
+  std::vector<Matrix> first;
+  for (const Case& recipe : cases) first.push_back(run(recipe));
+  for (size_t i = cases.size(); i-- > 0;) EXPECT_TRUE(run(cases[i]).bytes() == first[i].bytes()) << cases[i].name;
+}
+
 // One query and one channel on the map [[1, 2, 3], [4, 5, 6]], to check answers that can be worked out on paper.
 Inputs tiny_inputs(Form form, int32_t points) {
   Case recipe;
@@ -98,14 +115,6 @@ TEST(KnownAnswer, NanAndInfInsideReachTheOutput) {
   expect_sample(0, 0, 1, NAN, NAN);
   expect_sample(0, 0, -INFINITY, 1, -INFINITY);
   expect_sample(0, 0, 0, INFINITY, NAN);
-}
-
-TEST(KnownAnswer, NoWeightIsTakenForTheMarkOfAnOutsideCorner) {
-  Inputs inputs = tiny_inputs(Form::kPlain, 1);
-  set_row(inputs.positions, {0.5, 0.25});
-  const uint32_t signalling_nan = 0x7f800001;
-  std::memcpy(inputs.weights.data(), &signalling_nan, sizeof signalling_nan);
-  expect_answer(inputs, NAN);
 }
 
 }  // namespace

@@ -30,6 +30,7 @@ struct Case {
   uint32_t seed = 1;
   Form form = Form::kFused;
   int64_t dtype = DETRT_FLOAT32;
+  detrt_schedule schedule = DETRT_SCHEDULE_ROWS;  // Fixed, so that the variant is the same on every GPU.
   int32_t batch = 2, queries = 5, heads = 3, channels = 32;
   std::vector<Level> levels{{7, 9, 4}, {4, 5, 4}, {2, 3, 4}};
   bool shuffled_points = false;  // The points of a level are not neighbours.

@@ -31,10 +31,38 @@ void set_head(Case& c, int32_t channels, const char* variant) {
   c.variant = variant;
 }
 
-// For levels whose points do not add up to 12.
+// For a number of points that no variant is compiled for.
 void set_levels(Case& c, const std::vector<Level>& levels) {
   c.levels = levels;
-  if (c.variant == "d32p12") c.variant = "d32";
+  c.variant = c.variant.substr(0, c.variant.find('p'));
+}
+
+void set_split(Case& c) {
+  c.schedule = DETRT_SCHEDULE_SPLIT;
+  c.variant += "_split";
+}
+
+void set_query_per_pixel(Case& c) {
+  c.queries = 0;
+  for (const Level& level : c.levels) c.queries += level.height * level.width;
+}
+
+void set_sixteen_points(Case& c) {
+  c.levels = {{9, 10, 4}, {4, 5, 5}, {2, 3, 4}, {1, 2, 3}};
+  set_head(c, 32, "d32p16");
+}
+
+void set_tiled(Case& c) {
+  set_query_per_pixel(c);
+  c.schedule = DETRT_SCHEDULE_TILED;
+  c.variant += "_tiled";
+}
+
+void set_queries(Case& c, int32_t batch, int32_t queries) {
+  c.batch = batch;
+  c.queries = queries;
+  c.heads = 1;
+  c.variant = c.variant.substr(0, c.variant.find("_tiled"));
 }
 
 void set_columns(Case& c, int32_t value_column, int32_t spare_columns) {
@@ -66,13 +94,22 @@ const std::vector<Option> kTypes{{"fp32", [](Case& c) { c.dtype = DETRT_FLOAT32;
                                  {"fp16", [](Case& c) { c.dtype = DETRT_FLOAT16; }}};
 
 const std::vector<Option> kVariants{
-    {"d16", [](Case& c) { set_head(c, 16, "d16"); }},
-    {"d32p12", [](Case& c) { set_head(c, 32, "d32p12"); }},
+    {"d16", [](Case& c) { c.levels = {{5, 8, 4}, {3, 4, 5}}, set_head(c, 16, "d16"); }},
+    {"d16p2", [](Case& c) { c.levels = {{7, 9, 2}}, set_head(c, 16, "d16p2"); }},
+    {"d16p12", [](Case& c) { set_head(c, 16, "d16p12"); }},
+    {"d16p12_split", [](Case& c) { set_head(c, 16, "d16p12"), set_split(c); }},
     {"d32", [](Case& c) { set_levels(c, {{5, 8, 3}, {3, 4, 7}, {2, 2, 3}}), set_head(c, 32, "d32"); }},
+    {"d32p12", [](Case& c) { set_head(c, 32, "d32p12"); }},
+    {"d32p12_split", [](Case& c) { set_head(c, 32, "d32p12"), set_split(c); }},
+    {"d32p16", set_sixteen_points},
+    {"d32p16_split", [](Case& c) { set_sixteen_points(c), set_split(c); }},
     {"d64", [](Case& c) { set_head(c, 64, "d64"); }},
     {"d5", [](Case& c) { set_head(c, 5, "general"); }},
     {"d37", [](Case& c) { set_head(c, 37, "general"); }},
 };
+
+// Apart from the others, since it has too many queries for a huge case.
+const Option kTiledVariant{"d32p16_tiled", [](Case& c) { c.heads = 1, set_sixteen_points(c), set_tiled(c); }};
 
 const std::vector<Option> kConditions{
     {"dense", [](Case& c) { c.spare_tokens = 0; }},
@@ -82,8 +119,8 @@ const std::vector<Option> kConditions{
     {"values_not_finite", [](Case& c) { c.poison = Poison::kValues; }},
     {"weights_not_finite", [](Case& c) { c.poison = Poison::kWeights; }},
     {"shuffled_points", [](Case& c) { c.shuffled_points = true; }},
-    {"one_query", [](Case& c) { c.batch = c.queries = c.heads = 1; }},
-    {"several_blocks", [](Case& c) { c.heads = 1, c.queries = 35; }},
+    {"one_query", [](Case& c) { set_queries(c, 1, 1); }},
+    {"several_blocks", [](Case& c) { set_queries(c, 2, 35); }},
     {"one_point", [](Case& c) { set_levels(c, {{3, 2, 1}}); }},
     {"thin_levels", [](Case& c) { set_levels(c, {{1, 1, 2}, {1, 6, 2}, {3, 3, 0}, {5, 1, 3}}); }},
     {"most_points", [](Case& c) { c.heads = 1, set_levels(c, std::vector<Level>(DETRT_MAX_LEVELS, {3, 4, 8})); }},
@@ -106,8 +143,12 @@ const std::vector<Option> kModels{
      [](Case& c) { set_model(c, 8, {{80, 80, 4}, {40, 40, 4}, {20, 20, 4}}), set_head(c, 32, "d32p12"); }},
     {"dfine_512x800",
      [](Case& c) { set_model(c, 8, {{64, 100, 3}, {32, 50, 6}, {16, 25, 3}}), set_head(c, 32, "d32p12"); }},
-    {"dfine_n", [](Case& c) { set_model(c, 8, {{40, 40, 6}, {20, 20, 6}}), set_head(c, 16, "d16"); }},
-    {"rfdetr", [](Case& c) { set_model(c, 16, {{40, 40, 2}}), set_head(c, 16, "d16"); }},
+    {"dfine_n", [](Case& c) { set_model(c, 8, {{40, 40, 6}, {20, 20, 6}}), set_head(c, 16, "d16p12"); }},
+    {"rfdetr", [](Case& c) { set_model(c, 16, {{40, 40, 2}}), set_head(c, 16, "d16p2"); }},
+    {"encoder_200x333",
+     [](Case& c) {
+       set_model(c, 2, {{25, 42, 4}, {13, 21, 4}, {7, 11, 4}, {4, 6, 4}}), set_head(c, 32, "d32p16"), set_tiled(c);
+     }},
 };
 
 // The tenth row starts past element 2^31 and byte 2^32. The offsets have 10 rows, and the value 10 for each image.
@@ -116,6 +157,36 @@ const std::vector<Option> kHugeTensors{
     {"huge_value", [](Case& c) { c.value_gap = kHugeGap, set_levels(c, {{3, 3, 9}}); }},
     {"huge_offsets_and_logits", [](Case& c) { c.query_gap = kHugeGap; }},
 };
+
+// All that has no bearing on the variant.
+void draw_conditions(Case& c, Random& random) {
+  c.shuffled_points = random.chance(0.5);
+  c.reference_per_level = random.chance(0.5);
+  c.reference_size = random.pick({2, 4});
+  c.locations = random.pick({Locations::kAround, Locations::kBorders, Locations::kFar, Locations::kNotFinite});
+  c.spare_tokens = random.integer(0, 2);
+  for (int32_t* size : {&c.offsets_column, &c.logits_column}) *size = random.integer(0, 9);
+}
+
+// Other shapes and strides for the same variant: its points are dealt out among one to five levels.
+Case redraw_case(const Case& base, uint32_t draw) {
+  Case c = base;
+  c.name = concat(base.name, "_random_", draw);
+  c.seed = 100 * base.seed + draw;
+  Random random(c.seed);
+  c.batch = random.integer(1, 2);
+  c.queries = random.integer(10, 40);
+  c.heads = random.integer(1, 2);
+  c.levels.resize(random.integer(1, 5));
+  for (Level& level : c.levels) level = {random.integer(1, 10), random.integer(1, 18), 0};
+  for (const Level& level : base.levels) {
+    for (int32_t point = 0; point < level.points; ++point) ++c.levels[random.integer(0, c.levels.size() - 1)].points;
+  }
+  if (c.schedule == DETRT_SCHEDULE_TILED) set_query_per_pixel(c);
+  draw_conditions(c, random);
+  for (int32_t* size : {&c.value_column, &c.spare_columns, &c.input_shift}) *size = 8 * random.integer(0, 2);
+  return c;
+}
 
 Case draw_case(uint32_t seed) {
   Random random(seed);
@@ -130,12 +201,8 @@ Case draw_case(uint32_t seed) {
   c.channels = random.pick({16, 32, 64, random.integer(1, 70)});
   c.levels.resize(random.integer(1, 5));
   for (Level& level : c.levels) level = {random.integer(1, 12), random.integer(1, 12), random.integer(1, 6)};
-  c.shuffled_points = random.chance(0.5);
-  c.reference_per_level = random.chance(0.5);
-  c.reference_size = random.pick({2, 4});
-  c.locations = random.pick({Locations::kAround, Locations::kBorders, Locations::kFar, Locations::kNotFinite});
-  c.spare_tokens = random.integer(0, 2);
-  for (int32_t* size : {&c.offsets_column, &c.logits_column}) *size = random.integer(0, 9);
+  c.schedule = DETRT_SCHEDULE_AUTO;
+  draw_conditions(c, random);
   for (int32_t* size : {&c.value_column, &c.spare_columns, &c.input_shift, &c.output_shift}) {
     *size = random.chance(0.1) ? random.integer(1, 7) : 8 * random.integer(0, 2);
   }
@@ -145,12 +212,17 @@ Case draw_case(uint32_t seed) {
 }  // namespace
 
 std::vector<Case> small_cases() {
-  const auto variants_of = [](const std::vector<Option>& forms) {
-    return combine(combine(combine({Case{}}, forms), kTypes), kVariants);
+  std::vector<Option> variants = kVariants;
+  variants.push_back(kTiledVariant);
+  const auto variants_of = [&](const std::vector<Option>& forms) {
+    return combine(combine(combine({Case{}}, forms), kTypes), variants);
   };
   std::vector<Case> cases = combine(variants_of(kForms), kConditions);
   for (const Case& fused : combine(variants_of({kForms.front()}), kFusedConditions)) cases.push_back(fused);
   for (uint32_t seed = 1; seed <= 100; ++seed) cases.push_back(draw_case(seed));
+  for (const Case& base : variants_of(kForms)) {
+    for (uint32_t draw = 1; draw <= 4; ++draw) cases.push_back(redraw_case(base, draw));
+  }
   return cases;
 }
 

@@ -121,6 +121,7 @@ Inputs::Inputs(const Case& from) : recipe(from) {
 detrt_problem Inputs::problem() const {
   detrt_problem result{};
   result.dtype = recipe.dtype;
+  result.schedule = recipe.schedule;
   result.batch = recipe.batch;
   result.tokens = tokens;
   result.queries = recipe.queries;

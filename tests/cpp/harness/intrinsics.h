@@ -14,6 +14,9 @@
 
 #define threadIdx (::detrt::harness::thread_index())
 #define blockIdx (::detrt::harness::block_index())
+// Blocks run one after another, so they can all use the same memory.
+#undef __shared__
+#define __shared__ static thread_local
 #ifndef __launch_bounds__
 #define __launch_bounds__(...)
 #endif
@@ -31,20 +34,13 @@ To copy_bits(From from) {
   return to;
 }
 
-inline uint32_t __float_as_uint(float x) {
-  return copy_bits<uint32_t>(x);
+template <typename T>
+T __ldg(const T* address) {
+  return *address;
 }
 
-inline float __uint_as_float(uint32_t x) {
-  return copy_bits<float>(x);
-}
-
-inline float __expf(float x) {
-  return std::exp(x);
-}
-
-inline float __fdividef(float x, float y) {
-  return x / y;
+inline void __syncwarp() {
+  harness::meet();
 }
 
 // A GPU saturates, and gives 0 for NaN.
@@ -53,15 +49,9 @@ inline int __float2int_rd(float x) {
 }
 
 template <typename T>
-T __shfl_sync(unsigned mask, T value, int source, int width = harness::kWarpSize) {
-  if (mask != UINT32_MAX) std::abort();  // The harness knows only whole warps.
-  const int group = harness::current_lane() & ~(width - 1);
-  return copy_bits<T>(harness::exchange(copy_bits<uint32_t>(value), group + (source & (width - 1))));
-}
-
-template <typename T>
 T __shfl_xor_sync(unsigned mask, T value, int flipped_bits) {
-  return __shfl_sync(mask, value, harness::current_lane() ^ flipped_bits);
+  if (mask != UINT32_MAX) std::abort();  // The harness knows only whole warps.
+  return copy_bits<T>(harness::exchange(copy_bits<uint32_t>(value), harness::current_lane() ^ flipped_bits));
 }
 
 }  // namespace detrt

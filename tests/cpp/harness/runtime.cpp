@@ -60,12 +60,22 @@ cudaError_t cudaLaunchKernel(const void* function, dim3 grid, dim3 threads, void
   return detrt::harness::run_grid(grid, threads, [&] { kernel(arguments); });
 }
 
+cudaError_t cudaGetDevice(int* device) {
+  *device = 0;
+  return cudaSuccess;
+}
+
+cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int) {
+  *value = detrt::harness::launches().multiprocessors;
+  return attribute == cudaDevAttrMultiProcessorCount ? cudaSuccess : cudaErrorInvalidValue;
+}
+
 const char* cudaGetErrorString(cudaError_t error) {
   switch (error) {
     case cudaErrorInvalidConfiguration:
       return "the grid or the block is past a limit";
     case cudaErrorIllegalInstruction:
-      return "a lane missed a shuffle of its warp";
+      return "a lane missed a shuffle or a barrier of its warp";
     default:
       return "an error that a test asked for";
   }

@@ -12,6 +12,7 @@ struct Launches {
   int count = 0;
   cudaStream_t last_stream = nullptr;
   cudaError_t next_error = cudaSuccess;  // Makes one launch fail.
+  int multiprocessors = 8;               // As an Orin Nano has.
 };
 
 // Those of the calling thread.

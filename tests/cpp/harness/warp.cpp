@@ -85,6 +85,24 @@ void prepare(Lane& lane) {
   makecontext(&context, run_lane, 0);
 }
 
+// Returns the number of the exchange.
+size_t offer(uint32_t bits) {
+  std::vector<uint32_t>& offered = warp.lanes[warp.current].offered;
+  offered.push_back(bits);
+  return offered.size() - 1;
+}
+
+uint32_t await(size_t step, int source) {
+  Lane& self = warp.lanes[warp.current];
+  const Lane& other = warp.lanes.at(source);
+  while (other.offered.size() <= step) {
+    if (other.finished) return 0;  // run_warp reports it.
+    warp.next = source;
+    switch_fiber(self.fiber, warp.scheduler);
+  }
+  return other.offered[step];
+}
+
 }  // namespace
 
 bool run_warp(const std::function<void()>& body) {
@@ -105,16 +123,12 @@ int current_lane() {
 }
 
 uint32_t exchange(uint32_t bits, int source) {
-  Lane& self = warp.lanes[warp.current];
-  const Lane& other = warp.lanes.at(source);
-  const size_t step = self.offered.size();
-  self.offered.push_back(bits);
-  while (other.offered.size() <= step) {
-    if (other.finished) return 0;  // run_warp reports it.
-    warp.next = source;
-    switch_fiber(self.fiber, warp.scheduler);
-  }
-  return other.offered[step];
+  return await(offer(bits), source);
+}
+
+void meet() {
+  const size_t step = offer(0);
+  for (int source = 0; source < kWarpSize; ++source) await(step, source);
 }
 
 }  // namespace detrt::harness

@@ -18,4 +18,7 @@ int current_lane();
 // Offers `bits`, and returns what lane `source` offers in the same exchange.
 uint32_t exchange(uint32_t bits, int source);
 
+// Waits until every lane has come this far. It counts as an exchange.
+void meet();
+
 }  // namespace detrt::harness
