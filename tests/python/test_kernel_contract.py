@@ -1,6 +1,5 @@
 """The kernels, compiled for the CPU, and the portable ONNX body give the same answers."""
 
-import ctypes
 from dataclasses import replace
 
 import numpy as np
@@ -9,6 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from detrt.graph.operator import MAX_LEVELS, MAX_POINTS
+from detrt.model.kernel_library import KernelLibrary
+from native import built_library
 from operator_cases import make_attention, make_inputs, run_portable
 
 NOT_FINITE = [np.nan, np.inf, -np.inf]
@@ -17,57 +18,21 @@ both_forms = pytest.mark.parametrize("fused", [True, False], ids=["fused", "plai
 fast_and_general = pytest.mark.parametrize("channels", [32, 5])
 
 
-def fields(ctype, names):
-    return [(name, ctype) for name in names.split()]
-
-
-class Problem(ctypes.Structure):
-    """detrt_problem."""
-
-    _fields_ = (
-        *fields(ctypes.c_int64, "dtype batch tokens queries heads channels levels points"),
-        *fields(ctypes.POINTER(ctypes.c_int32), "level_shapes level_starts point_levels"),
-        *fields(ctypes.c_int64, "value_stride value_column"),
-        *fields(ctypes.POINTER(ctypes.c_float), "point_scales"),
-        *fields(ctypes.c_int64, "offsets_stride offsets_column logits_stride logits_column"),
-        *fields(ctypes.c_int64, "reference_levels reference_size"),
-    )
-
-
-def describe(attention, inputs):
-    value, positions, weights, *_ = inputs.values()
-    problem = Problem(dtype=value.dtype == np.float16, queries=positions.shape[1])
-    problem.batch, problem.tokens, problem.value_stride = value.shape
-    problem.levels, problem.points = len(attention.level_shapes), len(attention.point_levels)
-    for name, ctype in Problem._fields_:
-        attribute = attention.attributes().get(name)
-        if attribute is not None:
-            setattr(
-                problem, name, attribute if ctype is ctypes.c_int64 else (ctype._type_ * len(attribute))(*attribute)
-            )
-    if "reference" in inputs:
-        problem.offsets_stride, problem.logits_stride = positions.shape[2], weights.shape[2]
-        problem.reference_levels, problem.reference_size = inputs["reference"].shape[2:]
-    return problem
-
-
 def run_kernel(kernels, attention, inputs):
-    problem = describe(attention, inputs)
-    output = np.full((problem.batch, problem.queries, attention.heads * attention.channels), 99, inputs["value"].dtype)
-    function = kernels.detrt_attention if "reference" in inputs else kernels.detrt_sampling
-    if function(ctypes.byref(problem), *(array.ctypes for array in (*inputs.values(), output)), None) != 0:
-        raise ValueError(kernels.detrt_last_error().decode())
+    value, positions, weights, *_ = inputs.values()
+    sizes = dict(zip(("batch", "tokens", "value_stride"), value.shape, strict=True))
+    sizes.update(dtype=value.dtype == np.float16, queries=positions.shape[1])
+    if "reference" in inputs:
+        sizes.update(offsets_stride=positions.shape[2], logits_stride=weights.shape[2])
+        sizes["reference_levels"], sizes["reference_size"] = inputs["reference"].shape[2:]
+    output = np.full((*positions.shape[:2], attention.heads * attention.channels), 99, value.dtype)
+    kernels.launch(attention, sizes, [array.ctypes.data for array in (*inputs.values(), output)])
     return output
 
 
 @pytest.fixture(scope="module")
 def kernels(native_build):
-    path = native_build / "libdetrt_kernels_cpu.so"
-    if not path.exists():
-        pytest.skip(f"needs {path}: build it with -DDETRT_BUILD_TESTS=ON")
-    library = ctypes.CDLL(str(path))
-    library.detrt_last_error.restype = ctypes.c_char_p
-    return library
+    return KernelLibrary(built_library(native_build, "libdetrt_kernels_cpu.so"))
 
 
 def assert_close(actual, expected):

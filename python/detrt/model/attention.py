@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from detrt.model import operator
 from detrt.options import Sampling
 
 SpatialShapes = Sequence[Sequence[int]] | Tensor
@@ -71,7 +72,9 @@ class MSDeformableAttention(nn.Module):
         self.method = method
         self.offset_scale = offset_scale
         self.point_levels = [level for level, count in enumerate(self.points) for _ in range(count)]
-        self.num_points_scale = nn.Buffer(torch.tensor([1 / self.points[level] for level in self.point_levels]))
+        # The kernel takes the buffer's values from the host, where reading them does not wait for the GPU.
+        self._points_scale = [1 / self.points[level] for level in self.point_levels]
+        self.num_points_scale = nn.Buffer(torch.tensor(self._points_scale))
 
         self.sampling_offsets = nn.Linear(embed_dim, num_heads * sum(self.points) * 2)
         self.attention_weights = nn.Linear(embed_dim, num_heads * sum(self.points))
@@ -95,6 +98,7 @@ class MSDeformableAttention(nn.Module):
     def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *args: object) -> None:
         state_dict.setdefault(prefix + "num_points_scale", self.num_points_scale)  # v1 does not store it.
         super()._load_from_state_dict(state_dict, prefix, *args)
+        self._points_scale = self.num_points_scale.tolist()
 
     def forward(
         self,
@@ -113,24 +117,42 @@ class MSDeformableAttention(nn.Module):
         queries, tokens, width = int(query.shape[1]), int(value.shape[1]), int(value.shape[2])
         if len(shapes) != len(self.points) or sum(h * w for h, w in shapes) != tokens:
             raise ValueError(f"levels of {shapes} do not describe {len(self.points)} levels with {tokens} tokens")
+        levels, coordinates = int(reference_points.shape[2]), int(reference_points.shape[3])
+        if levels not in (1, len(shapes)) or coordinates not in (2, 4):
+            raise ValueError(
+                f"references must be [B, Q, 1 or {len(shapes)}, 2 or 4], not {list(reference_points.shape)}"
+            )
 
         value = self.value_proj(value)
         if value_mask is not None:
             value = value.masked_fill(~value_mask.bool().unsqueeze(-1), 0)
         value = value.reshape(-1, tokens, self.num_heads, width // self.num_heads)
         per_point = (-1, queries, self.num_heads, len(self.point_levels))
-        locations = self._locate(reference_points, self.sampling_offsets(query).reshape(*per_point, 2), shapes)
-        weights = self.attention_weights(query).reshape(per_point).softmax(-1)
+        offsets = self.sampling_offsets(query).reshape(*per_point, 2)
+        logits = self.attention_weights(query).reshape(per_point)
+        if self.method == "default" and operator.can_run(
+            (value, offsets, logits), reference_points, len(shapes), len(self.point_levels)
+        ):
+            return self.output_proj(self._run_kernel(value, offsets, logits, reference_points, shapes))
+        locations, weights = self._locate(reference_points, offsets, shapes), logits.softmax(-1)
         return self.output_proj(deformable_attention(value, shapes, locations, weights, self.points, self.method))
+
+    def _run_kernel(
+        self, value: Tensor, offsets: Tensor, logits: Tensor, reference: Tensor, shapes: Sequence[tuple[int, int]]
+    ) -> Tensor:
+        if reference.shape[3] == 2:
+            scales = [1 / side for level in self.point_levels for side in shapes[level][::-1]]
+        else:
+            scales = [scale * self.offset_scale for scale in self._points_scale for _axis in "xy"]
+        reference = reference.float().expand(*logits.shape[:2], -1, -1)
+        sides = [side for shape in shapes for side in shape]
+        return operator.attention(value, offsets, logits, reference, sides, self.point_levels, scales)
 
     def _locate(self, reference: Tensor, offsets: Tensor, shapes: Sequence[tuple[int, int]]) -> Tensor:
         """Offsets count in pixels of their level around a point, and in parts of the size around a box."""
-        levels, coordinates = int(reference.shape[2]), int(reference.shape[3])
-        if levels not in (1, len(shapes)) or coordinates not in (2, 4):
-            raise ValueError(f"references must be [B, Q, 1 or {len(shapes)}, 2 or 4], not {list(reference.shape)}")
-        if levels > 1:
+        if int(reference.shape[2]) > 1:
             reference = reference[:, :, self.point_levels]
         reference = reference.unsqueeze(2)
-        if coordinates == 2:
+        if int(reference.shape[-1]) == 2:
             return reference + offsets / offsets.new_tensor([shapes[level][::-1] for level in self.point_levels])
         return reference[..., :2] + offsets * (self.num_points_scale[:, None] * self.offset_scale) * reference[..., 2:]
