@@ -45,7 +45,8 @@ __global__ void __launch_bounds__(L::kBlockThreads, kResidentThreads / L::kBlock
       __syncwarp();
       // A burst runs on into the table's padding rather than branch.
 #pragma unroll(L::kBurstUnroll)
-      for (int slot = 0; slot < L::kSlots && first + slot < points; slot += L::kBurst) {
+      for (int slot = 0; slot < L::kSlots; slot += L::kBurst) {
+        if (first + slot >= points) break;
         board.gather(reinterpret_cast<const char*>(value), pinned(arguments.value_stride), group, first_corner, slot,
                      sums);
       }

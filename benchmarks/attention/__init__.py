@@ -1,0 +1,1 @@
+"""Checks and times deformable attention kernels side by side."""

@@ -1,0 +1,156 @@
+"""The shapes that are measured, their inputs, and the right answer to them."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate
+
+import torch
+from torch import Tensor
+
+from detrt.model.attention import deformable_attention
+
+PATTERNS = ("clustered", "uniform", "outside")
+DTYPES = {"fp16": torch.float16, "fp32": torch.float32}
+_OBJECTS = 12
+
+
+@dataclass(frozen=True)
+class Shape:
+    levels: tuple[tuple[int, int], ...]
+    points: tuple[int, ...]
+    """For each level."""
+    heads: int = 8
+    channels: int = 32
+    decoder_queries: int | None = 300
+    """An encoder has a query for each token instead."""
+
+    @property
+    def tokens(self) -> int:
+        return sum(h * w for h, w in self.levels)
+
+    @property
+    def queries(self) -> int:
+        return self.decoder_queries or self.tokens
+
+    @property
+    def starts(self) -> list[int]:
+        return list(accumulate((h * w for h, w in self.levels[:-1]), initial=0))
+
+    @property
+    def point_levels(self) -> list[int]:
+        return [level for level, count in enumerate(self.points) for _ in range(count)]
+
+    def shrunk(self) -> "Shape":
+        """Small enough for the kernels' CPU harness."""
+        levels = tuple((math.ceil(h / 10), math.ceil(w / 10)) for h, w in self.levels)
+        return replace(self, levels=levels, heads=2, decoder_queries=self.decoder_queries and 20)
+
+
+_800_BY_1333 = ((100, 167), (50, 84), (25, 42), (13, 21))
+SHAPES = {
+    "rtdetr-640": Shape(((80, 80), (40, 40), (20, 20)), (4, 4, 4)),
+    "rtdetr-1280": Shape(((160, 160), (80, 80), (40, 40)), (4, 4, 4)),
+    "dfine-n": Shape(((40, 40), (20, 20)), (6, 6), channels=16),
+    "rfdetr": Shape(((40, 40),), (2,), heads=16, channels=16),
+    "deformable-decoder": Shape(_800_BY_1333, (4, 4, 4, 4)),
+    "deformable-encoder": Shape(_800_BY_1333, (4, 4, 4, 4), decoder_queries=None),
+}
+
+
+def locate(offsets: Tensor, reference: Tensor, scales: Tensor) -> Tensor:
+    """`[..., H, P, 2]` in the reference's type, from a reference `[..., 1, 2 or 4]`."""
+    reference, steps = reference.unsqueeze(-2), offsets.to(reference.dtype) * scales
+    return reference[..., :2] + (steps * reference[..., 2:] if reference.shape[-1] == 4 else steps)
+
+
+def find_corners(locations: Tensor, sizes: Tensor, starts: Tensor) -> tuple[Tensor, Tensor]:
+    """Tokens and bilinear weights `[..., P, 4]`. A corner outside has token 0 and weight 0."""
+    pixels = (locations * sizes - 0.5).unsqueeze(-2)
+    corner = torch.arange(4, device=locations.device)
+    places = pixels.floor() + torch.stack([corner % 2, corner // 2], -1)
+    shares, within = 1 - (pixels - places).abs(), (places >= 0) & (places < sizes.unsqueeze(-2))
+    inside, (x, y) = within[..., 0] & within[..., 1], places.int().unbind(-1)
+    return (starts[:, None] + y * sizes[:, :1] + x) * inside, shares[..., 0] * shares[..., 1] * inside
+
+
+class Job:
+    """One problem's tensors, in the shapes that `detrt.model.operator.attention` takes."""
+
+    def __init__(self, shape: Shape, batch: int, pattern: str, dtype: torch.dtype, device: torch.device) -> None:
+        self.shape, self.device = shape, device
+        self._generator = torch.Generator(device).manual_seed(0)
+        self.level_shapes = torch.tensor(shape.levels, device=device)
+        """`[L, (height, width)]`"""
+        self.level_starts = torch.tensor(shape.starts, device=device)
+        self.point_sizes = self.level_shapes[shape.point_levels].flip(-1).int()
+        """`[P, (width, height)]`"""
+        self.point_starts = self.level_starts[shape.point_levels].int()
+
+        per_point = (batch, shape.queries, shape.heads, sum(shape.points))
+        self.value = self._normal(batch, shape.tokens, shape.heads, shape.channels).to(dtype)
+        self.logits = self._normal(*per_point).to(dtype)
+        if shape.decoder_queries:
+            self.reference = self._boxes(batch)
+            self.scales = torch.tensor([[0.5 / shape.points[level]] * 2 for level in shape.point_levels], device=device)
+            spread = 0.25 / self.scales  # Two standard deviations reach the box's edge.
+        else:
+            self.reference = self._pixel_centres().repeat(batch, 1, 1).unsqueeze(2)
+            self.scales = 1 / self.point_sizes
+            spread = torch.tensor(2.0)  # In pixels.
+        if pattern == "clustered":
+            self.offsets = (self._normal(*per_point, 2) * spread).to(dtype)
+        else:
+            span = 1 if pattern == "uniform" else 3  # Of which a ninth lies inside.
+            targets = 0.5 + span * (self._uniform(*per_point, 2) - 0.5)
+            origin = self.reference[..., None, :2]
+            extent = self.reference[..., None, 2:] if shape.decoder_queries else 1
+            self.offsets = ((targets - origin) / (extent * self.scales)).to(dtype)
+
+    def _normal(self, *size: int) -> Tensor:
+        return torch.randn(size, generator=self._generator, device=self.device)
+
+    def _uniform(self, *size: int) -> Tensor:
+        return torch.rand(size, generator=self._generator, device=self.device)
+
+    def _boxes(self, batch: int) -> Tensor:
+        """Each is near one of its image's few objects."""
+        centres, sizes = 0.1 + 0.8 * self._uniform(batch, _OBJECTS, 2), 0.05 + 0.45 * self._uniform(batch, _OBJECTS, 2)
+        chosen = (self._uniform(self.shape.queries) * _OBJECTS).long()
+        centres, sizes = centres[:, chosen], sizes[:, chosen]
+        jitter = 0.15 * self._normal(2, *sizes.shape)
+        return torch.cat([centres + sizes * jitter[0], sizes * jitter[1].exp()], -1).unsqueeze(2)
+
+    def _pixel_centres(self) -> Tensor:
+        axes = [
+            [(torch.arange(side, device=self.device) + 0.5) / side for side in level] for level in self.shape.levels
+        ]
+        return torch.cat([torch.cartesian_prod(*pair) for pair in axes]).flip(-1)
+
+    @cached_property
+    def expected(self) -> Tensor:
+        """In FP64, an image at a time, since `grid_sample` keeps every sample."""
+        images = []
+        for value, offsets, logits, reference in zip(
+            *(tensor.split(1) for tensor in (self.value, self.offsets, self.logits, self.reference)), strict=True
+        ):
+            locations, weights = locate(offsets, reference.double(), self.scales), logits.double().softmax(-1)
+            images.append(
+                deformable_attention(value.double(), self.shape.levels, locations, weights, self.shape.points)
+            )
+        return torch.cat(images)
+
+    def error(self, output: Tensor) -> float:
+        """Relative RMS, and NaN if the output has any."""
+        if output.shape != self.expected.shape or output.dtype != self.value.dtype:
+            raise ValueError(f"the output is {output.dtype} {list(output.shape)}, not {list(self.expected.shape)}")
+        return float((output - self.expected).norm() / self.expected.norm())
+
+    def least_bytes(self) -> int:
+        """What must cross the memory bus: each head of a token that is sampled, the other inputs, and the output."""
+        heads, sampled = torch.arange(self.shape.heads, device=self.device)[:, None, None], 0
+        for offsets, reference in zip(self.offsets, self.reference, strict=True):
+            tokens, weights = find_corners(locate(offsets, reference, self.scales), self.point_sizes, self.point_starts)
+            sampled += (tokens * self.shape.heads + heads)[weights > 0].unique().numel()
+        elements = sampled * self.shape.channels + self.expected.numel()
+        return elements * self.value.element_size() + self.offsets.nbytes + self.logits.nbytes + self.reference.nbytes

@@ -1,0 +1,101 @@
+"""Times in microseconds: under CUDA graph replay, or for a rehearsal by the CPU's clock."""
+
+import itertools
+import statistics
+import time
+from collections.abc import Callable
+from typing import Protocol
+
+import torch
+
+Work = Callable[[], object]
+
+_GRAPH_MICROSECONDS = 2000
+_MOST_CALLS = 50
+_REPLAYS = 7
+_RESOLUTION = 0.01
+"""Noise must not make a time zero or less."""
+
+
+class Timer(Protocol):
+    def warm(self, work: Work) -> float:
+        """One of many calls in a row, which find in the L2 cache whatever fits."""
+
+    def cold(self, work: Work) -> float:
+        """One call, after other data has filled the L2 cache."""
+
+    def empty(self) -> None:
+        """The least work there is."""
+
+
+class GraphTimer:
+    """Makes a new stream the current one, since the default stream cannot be captured."""
+
+    def __init__(self) -> None:
+        torch.cuda.set_stream(torch.cuda.Stream())
+        self._filler = torch.zeros(torch.cuda.get_device_properties().L2_cache_size // 2, device="cuda")
+
+    def empty(self) -> None:
+        torch.cuda._sleep(0)
+
+    def warm(self, work: Work) -> float:
+        once = _replay(work, 1, replays=2)
+        calls = _calls_to_fill_a_graph(once)
+        return _replay(work, calls) if calls > 1 else once
+
+    def cold(self, work: Work) -> float:
+        """The difference of two graphs, so that neither the flush nor the events' own cost is in it."""
+
+        def both() -> None:
+            self._flush()
+            work()
+
+        calls = _calls_to_fill_a_graph(once := _replay(both, 1, replays=2))
+        difference = (_replay(both, calls) if calls > 1 else once) - _replay(self._flush, calls)
+        return max(difference, _RESOLUTION)
+
+    def _flush(self) -> None:
+        """Reads twice the cache's size. Writing would leave the work to pay for evicting dirty lines."""
+        self._filler.sum()
+
+
+def _calls_to_fill_a_graph(microseconds: float) -> int:
+    return max(1, min(_MOST_CALLS, int(_GRAPH_MICROSECONDS / microseconds)))
+
+
+def _replay(work: Work, calls: int, replays: int = _REPLAYS) -> float:
+    """The median time for one call. An untimed replay comes first, and keeps the GPU busy while the rest are queued."""
+    work()  # Whatever compiles or tunes itself does so before the capture.
+    torch.cuda.empty_cache()  # The pools of earlier graphs cannot be freed during a capture.
+    graph = torch.cuda.CUDAGraph()
+    graph.capture_begin()  # torch.cuda.graph may collect Python's garbage, which takes longer than the measurement.
+    try:
+        for _ in range(calls):
+            work()
+    finally:
+        graph.capture_end()
+    events = [torch.cuda.Event(enable_timing=True) for _ in range(replays + 1)]
+    for event in events:
+        graph.replay()
+        event.record()
+    torch.cuda.synchronize()
+    return statistics.median(a.elapsed_time(b) for a, b in itertools.pairwise(events)) * 1000 / calls
+
+
+class RehearsalTimer:
+    def empty(self) -> None:
+        torch.empty(0)
+
+    def warm(self, work: Work) -> float:
+        start = time.perf_counter()
+        work()
+        return (time.perf_counter() - start) * 1e6
+
+    cold = warm
+
+
+def copy_bandwidth(timer: Timer, device: torch.device) -> float:
+    """Bytes read and written in a microsecond, by a copy far larger than any cache."""
+    source = torch.zeros(2**29 if device.type == "cuda" else 2**20, dtype=torch.uint8, device=device)
+    target = torch.empty_like(source)
+    return 2 * source.nbytes / timer.warm(lambda: target.copy_(source))
