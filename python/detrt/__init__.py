@@ -4,36 +4,78 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from detrt.errors import DetrtError, InputError, MachineError, ParityError
-from detrt.options import BuildOptions, CheckOptions, ExportOptions, ModelOptions, ParityOptions, SwapOptions
+from detrt.options import (
+    BuildOptions,
+    CheckOptions,
+    CompareOptions,
+    DetectOptions,
+    EngineOptions,
+    EvalOptions,
+    ExportOptions,
+    ModelOptions,
+    ParityOptions,
+    ProfileOptions,
+    RunOptions,
+    SwapOptions,
+    TimingOptions,
+    TritonOptions,
+)
 
 if TYPE_CHECKING:
     from detrt.api.build import build
+    from detrt.api.compare import compare
+    from detrt.api.detect import Detector, UnreadableImagesError, detect
+    from detrt.api.evaluate import evaluate
     from detrt.api.export import export
     from detrt.api.parity import check_parity
     from detrt.api.plugin import build_plugin
+    from detrt.api.profile import profile
     from detrt.api.swap import swap
+    from detrt.api.triton import write_triton_model
     from detrt.engine.doctor import doctor
 
 __all__ = [
     "BuildOptions",
     "CheckOptions",
+    "CompareOptions",
+    "DetectOptions",
+    "Detector",
     "DetrtError",
+    "EngineOptions",
+    "EvalOptions",
     "ExportOptions",
     "InputError",
     "MachineError",
     "ModelOptions",
     "ParityError",
     "ParityOptions",
+    "ProfileOptions",
+    "RunOptions",
     "SwapOptions",
+    "TimingOptions",
+    "TritonOptions",
+    "UnreadableImagesError",
     "build",
     "build_plugin",
     "check_parity",
+    "compare",
+    "detect",
     "doctor",
+    "evaluate",
     "export",
+    "profile",
     "swap",
+    "write_triton_model",
 ]
 
 _HOMES = {
+    "Detector": "api.detect",
+    "UnreadableImagesError": "api.detect",
+    "detect": "api.detect",
+    "evaluate": "api.evaluate",
+    "profile": "api.profile",
+    "compare": "api.compare",
+    "write_triton_model": "api.triton",
     "build": "api.build",
     "build_plugin": "api.plugin",
     "check_parity": "api.parity",

@@ -8,13 +8,14 @@ from annotated_types import Gt, Interval
 
 from detrt.description import BoxFormat, Scores
 from detrt.errors import InputError
-from detrt.shapes import MAX_SIDE
+from detrt.shapes import MAX_BATCH, MAX_SIDE
 
 Precision = Literal["fp16", "fp32"]
 Part = Literal["detector", "head", "decoder"]
 Sampling = Literal["default", "discrete"]
 SwapAttention = Literal["both", "plugin", "portable"]
 BuildAttention = Literal["auto", "plugin", "portable"]
+ClassMatch = Literal["name", "order", "id"]
 
 MAX_SAMPLES = 256
 MAX_DENOISING = 4096
@@ -22,6 +23,7 @@ MAX_DENOISING = 4096
 _Positive = Annotated[int, Gt(0)]
 _Deviation = Annotated[float, Gt(0)]
 _Side = Annotated[int, Interval(gt=0, le=MAX_SIDE)]
+_Batch = Annotated[int, Interval(gt=0, le=MAX_BATCH)]
 _Shapes = dict[str, tuple[_Positive, ...]]
 Options = TypeVar("Options")
 
@@ -107,6 +109,9 @@ class BuildOptions:
     """Reference data from an earlier build, to check against in place of the model."""
     timing_cache: Path | None = None
     """A folder for TensorRT's timing caches. None is in the user's cache folder."""
+    end_to_end: bool = False
+    """The engine takes uint8 pixels and the images' sizes, and gives labels, boxes in pixels and scores."""
+    embed_plugin: bool = False
     tensorrt_root: Path | None = None
     """The folder that holds TensorRT's `include`. None is `$TENSORRT_ROOT`, then the system's folders."""
 
@@ -120,3 +125,81 @@ class ParityOptions:
     save: Path | None = None
     """Where to write the reference data."""
     tensorrt_root: Path | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class EngineOptions:
+    """How an engine is loaded."""
+
+    allow_host_code: bool = False
+    """Load an engine that embeds a plugin library, which then runs on this machine."""
+    tensorrt_root: Path | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions:
+    """How a model or an engine is run on images."""
+
+    model: ModelOptions = field(default_factory=ModelOptions)
+    engine: EngineOptions = field(default_factory=EngineOptions)
+    batch: _Batch | None = None
+    """None is an engine's optimum, a file's fixed batch, or 1."""
+    cuda_graphs: bool = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class DetectOptions:
+    run: RunOptions = field(default_factory=RunOptions)
+    threshold: Annotated[float, Interval(ge=0, le=1)] = 0.5
+    """The score that a detection must exceed."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvalOptions:
+    run: RunOptions = field(default_factory=RunOptions)
+    match: ClassMatch | None = None
+    """How classes stand for categories. None takes the one rule that fits."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TimingOptions:
+    """The defaults and their units are trtexec's."""
+
+    warm_up: Annotated[float, Interval(ge=0, le=600_000)] = 200
+    """Milliseconds."""
+    duration: Annotated[float, Interval(gt=0, le=3600)] = 3
+    """Seconds, for each measurement."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProfileOptions:
+    timing: TimingOptions = field(default_factory=TimingOptions)
+    engine: EngineOptions = field(default_factory=EngineOptions)
+    batches: tuple[_Batch, ...] = ()
+    """Empty is a sweep of the engine's range."""
+    images: Path | None = None
+    """A folder of images to time on. None generates pictures."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompareOptions:
+    model: ModelOptions = field(default_factory=ModelOptions)
+    check: CheckOptions = field(default_factory=CheckOptions)
+    timing: TimingOptions = field(default_factory=TimingOptions)
+    precision: Precision = "fp16"
+    shapes: _Shapes = field(default_factory=dict)
+    """Sizes for free dimensions, the batch among them. The default is a batch of 1."""
+    slim: bool = True
+    tensorrt_root: Path | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class TritonOptions:
+    name: str | None = None
+    """None is the engine's."""
+    version: _Positive = 1
+    instances: Annotated[int, Interval(gt=0, le=64)] = 1
+    """For each GPU."""
+    queue_delay: Annotated[int, Interval(ge=0, le=60_000_000)] = 100
+    """How many microseconds a request may wait for others to share its batch."""
+    engine: EngineOptions = field(default_factory=EngineOptions)

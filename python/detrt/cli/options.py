@@ -10,7 +10,16 @@ import click
 
 from detrt.description import ROLES, BoxFormat, Scores
 from detrt.errors import InputError, first_line
-from detrt.options import MAX_SAMPLES, CheckOptions, ModelOptions, Precision, Sampling
+from detrt.options import (
+    MAX_SAMPLES,
+    CheckOptions,
+    EngineOptions,
+    ModelOptions,
+    Options,
+    Precision,
+    RunOptions,
+    Sampling,
+)
 from detrt.shapes import parse_shapes, parse_size
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -87,6 +96,30 @@ check = _together(
         help="The most images to check on.",
     ),
 )
+engine = _together(
+    click.option("--allow-host-code", is_flag=True, help="Trust an engine that embeds a plugin library."),
+    tensorrt_root,
+)
+run = _together(
+    click.option("--batch", type=int, help="[default: an engine's optimum, a file's fixed batch, or 1]"),
+    click.option("--cuda-graphs/--no-cuda-graphs", default=True, show_default=True, help="For an engine."),
+    engine,
+    model,
+)
+timing = _together(
+    click.option("--warm-up", "--warmUp", type=float, metavar="MS", help="Before each measurement. [default: 200]"),
+    click.option("--duration", type=float, metavar="SECONDS", help="Of each measurement. [default: 3]"),
+)
+
+
+def take(kind: type[Options], given: dict[str, Any], **nested: object) -> Options:
+    """Options of this kind, from the values that it removes from `given`."""
+    names = [name for name in vars(kind)["__dataclass_fields__"] if name not in nested]
+    return kind(**chosen({name: given.pop(name) for name in names}), **nested)
+
+
+def take_run(given: dict[str, Any]) -> RunOptions:
+    return take(RunOptions, given, model=take_model(given), engine=take(EngineOptions, given))
 
 
 def take_model(given: dict[str, Any]) -> ModelOptions:

@@ -1,1 +1,1 @@
-"""Images: reading them, preparing them for a model, and generating them."""
+"""Images in, boxes out, and COCO's scores for them."""

@@ -1,7 +1,7 @@
 """Reading detections out of the outputs that each family of exports has."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,7 @@ FAMILIES = {
 """The conventions of each project's exports, which are known by the names of their outputs."""
 
 _SMALLEST_SCORE = 1e-6
-_LABELLED_ROW = 6
+LABELLED_ROW = 6
 
 
 @dataclass(frozen=True)
@@ -38,9 +38,15 @@ class Detections:
     scores: NDArray[np.float64]
     labels: NDArray[np.float64] | None = None
     """Each row's class, if rows have one column."""
+    one_class: bool = False
+    """Whether the model's own post-processing gives a query its best class alone."""
 
     def ranked(self, count: int) -> "Detections":
         """The best pairs of a query and a class, best first, as RT-DETR's own post-processing takes them."""
+        if self.one_class:
+            return _from_scores(self.boxes, self.scores.max(1, keepdims=True), self.scores.argmax(1) * 1.0).ranked(
+                count
+            )
         scores = self.scores.ravel()
         best = np.argpartition(-scores, min(count, scores.size) - 1)[:count]
         best = best[np.argsort(-scores[best], kind="stable")]
@@ -66,12 +72,15 @@ def read(
     elif signature.box_format == "xyxy-pixels":
         boxes = boxes / (size * 2)
     if rows is not None:
-        labelled = rows.shape[1] == _LABELLED_ROW
-        return _from_scores(boxes, rows[:, 4:5], rows[:, 5]) if labelled else _from_scores(boxes, rows[:, 4:], None)
+        if rows.shape[1] == LABELLED_ROW:
+            return _from_scores(boxes, rows[:, 4:5], rows[:, 5])
+        return replace(_from_scores(boxes, rows[:, 4:], None), one_class=True)
     if "logits" not in arrays:
         return _from_scores(boxes, arrays["scores"].reshape(len(boxes), -1), arrays.get("labels"))
     logits = arrays["logits"].reshape(len(boxes), -1)
-    return Detections(boxes, logits, softmax(logits, axis=1)[:, :-1] if how.scores == "softmax" else expit(logits))
+    if how.scores == "softmax":
+        return Detections(boxes, logits, softmax(logits, axis=1)[:, :-1], one_class=True)
+    return Detections(boxes, logits, expit(logits))
 
 
 def family_of(names: Collection[str]) -> str | None:
@@ -89,7 +98,7 @@ def recognize(outputs: Mapping[str, NDArray[Any]], how: Description) -> Signatur
     if signature is None:
         raise InputError(
             f"the outputs ({found}) are of no known family, so detections cannot be read from them. Describe them with "
-            "--outputs, as in --outputs logits=NAME,boxes=NAME, and where needed --box-format, --scores, --mean and --std"
+            "--outputs logits=NAME,boxes=NAME or the like, and where needed --box-format, --scores, --mean and --std"
         )
     roles = {role: shapes[name] for role, name in signature.roles().items()}
     *queries, width = roles.pop("rows" if signature.rows else "boxes")

@@ -51,11 +51,23 @@ def version_numbers(version: str) -> tuple[int, ...]:
     return tuple(int(number) for number in re.findall(r"\d+", version))
 
 
-def find_gpu() -> Gpu | None:
-    """The first visible GPU. The driver is asked directly, so that this needs no CUDA package."""
+def _driver() -> ctypes.CDLL | None:
+    """It is asked directly, so that looking at the machine needs no CUDA package."""
     try:
-        driver = ctypes.CDLL("libcuda.so.1")
+        return ctypes.CDLL("libcuda.so.1")
     except OSError:
+        return None
+
+
+def cuda_major() -> int | None:
+    """The newest major version of CUDA that the driver runs."""
+    driver, version = _driver(), ctypes.c_int()
+    return None if driver is None or driver.cuDriverGetVersion(ctypes.byref(version)) else version.value // 1000
+
+
+def find_gpu() -> Gpu | None:
+    """The first visible GPU."""
+    if (driver := _driver()) is None:
         return None
     device, major, minor, name = ctypes.c_int(), ctypes.c_int(), ctypes.c_int(), ctypes.create_string_buffer(256)
     if driver.cuInit(0) or driver.cuDeviceGet(ctypes.byref(device), 0):

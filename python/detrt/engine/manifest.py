@@ -33,7 +33,9 @@ class AttentionPath:
     path: Literal["plugin", "portable"]
     reason: str
     plugin_library: Path | None
-    """What must be loaded before the engine."""
+    """What must be loaded before the engine, unless it is embedded."""
+    embedded: bool = False
+    """The engine holds the library, and so runs host code when it is loaded."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,10 @@ class Manifest:
     engine_sha256: str
     source: Source
     inputs: dict[str, Input]
+    outputs: dict[str, Input]
     batch: BatchRange
+    end_to_end: bool
+    """The engine takes pixels as they are, and itself scales them as the description says."""
     description: Description
     precision: Precision
     overflowing: list[str]
@@ -65,6 +70,11 @@ def sha256(path: Path) -> str:
 
 def path_beside(engine: Path) -> Path:
     return engine.with_name(engine.name + ".json")
+
+
+def kept_files(engine: Path) -> tuple[Path, Path]:
+    """The swapped graph and the reference data, from which the engine can be built again."""
+    return Path(f"{engine}.swapped.onnx"), Path(f"{engine}.reference.npz")
 
 
 def save(manifest: Manifest, engine: Path) -> None:

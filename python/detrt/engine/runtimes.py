@@ -66,13 +66,17 @@ class Runtime:
         timing_folder: Path | None,
         engine: Path,
         progress: Progress,
+        *,
+        embed: bool = False,
     ) -> None:
         timing_cache = self._timing_cache(timing_folder)
         ranges = {name: [given.at_batch(size) for size in astuple(batch)] for name, given in inputs.items()}
-        self._call("Building", worker.build, (plugin, model, ranges, timing_cache, engine), progress)
+        self._call("Building", worker.build, (plugin, embed, model, ranges, timing_cache, engine), progress)
 
-    def run(self, engine: Path, plugin: Path | None, feeds: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
-        return self._call("Running the engine", worker.run, (plugin, engine, feeds))
+    def run(
+        self, engine: Path, plugin: Path | None, feeds: Sequence[dict[str, Any]], *, host_code: bool = False
+    ) -> list[dict[str, Any]]:
+        return self._call("Running the engine", worker.run, (plugin, host_code, engine, feeds))
 
     def _call(
         self, what: str, job: Callable[..., Result], arguments: tuple[object, ...], progress: Progress = silent

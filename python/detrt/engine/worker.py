@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from polygraphy.backend import trt as backend
-from polygraphy.exception import PolygraphyException
 from polygraphy.logger import G_LOGGER
 
-from detrt.errors import InputError, first_line
+from detrt.engine.runner import deserialize
+from detrt.errors import InputError, MachineError
 from detrt.progress import Progress
 from detrt.shapes import Shape
 
@@ -19,12 +19,25 @@ def version(module: str, _progress: Progress) -> str:
     return importlib.import_module(module).__version__
 
 
-def _load(module: str, plugin: Path | None) -> Any:
-    """TensorRT comes first, since the plugin registers with the TensorRT that the process has loaded."""
+def _load(module: str) -> Any:
     G_LOGGER.module_severity, G_LOGGER.colors = G_LOGGER.WARNING, False
-    trt = importlib.import_module(module)
-    backend.load_plugins([str(plugin)] if plugin else [])
-    return trt
+    return importlib.import_module(module)
+
+
+def _parse(trt: Any, model: Path, plugin: Path | None, embed: bool) -> tuple[Any, Any, Any]:
+    """A builder, its network and the parser that owns the weights. TensorRT is loaded, for the plugin to register."""
+    logger = backend.get_trt_logger()
+    builder, network = backend.create_network(strongly_typed=True)
+    trt.init_libnvinfer_plugins(logger, "")
+    if not embed:
+        backend.load_plugins([str(plugin)] if plugin else [])
+    elif not builder.get_plugin_registry().load_library(str(plugin)):  # As trtexec loads what it will embed.
+        raise MachineError(f"TensorRT cannot load {plugin}")
+    parser = trt.OnnxParser(network, logger)
+    if not parser.parse_from_file(str(model)):
+        cause = parser.get_error(0).desc() if parser.num_errors else "it gives no reason"
+        raise InputError(f"TensorRT cannot parse the graph ({cause})")
+    return builder, network, parser
 
 
 def _monitor(trt: Any, progress: Progress) -> Any:
@@ -55,6 +68,7 @@ def _monitor(trt: Any, progress: Progress) -> Any:
 def build(
     module: str,
     plugin: Path | None,
+    embed: bool,
     model: Path,
     ranges: Mapping[str, Sequence[Shape]],
     timing_cache: Path,
@@ -62,11 +76,8 @@ def build(
     progress: Progress,
 ) -> None:
     """`ranges` has each input's smallest, usual and largest shape."""
-    trt = _load(module, plugin)
-    try:
-        network = backend.network_from_onnx_path(str(model), strongly_typed=True)
-    except PolygraphyException as error:
-        raise InputError(f"TensorRT cannot parse the graph ({first_line(error)})") from error
+    trt = _load(module)
+    parsed = _parse(trt, model, plugin, embed)
     profile = backend.Profile()
     for name, shapes in ranges.items():
         profile.add(name, *shapes)
@@ -74,14 +85,21 @@ def build(
         profiles=[profile],
         load_timing_cache=str(timing_cache) if timing_cache.exists() else None,
         progress_monitor=_monitor(trt, progress),
-    )
-    engine.write_bytes(backend.engine_bytes_from_network(network, config, save_timing_cache=str(timing_cache)))
+    )(*parsed[:2])
+    if embed:
+        config.plugins_to_serialize = [str(plugin)]
+    engine.write_bytes(backend.engine_bytes_from_network(parsed, config, save_timing_cache=str(timing_cache)))
 
 
 def run(
-    module: str, plugin: Path | None, engine: Path, feeds: Sequence[dict[str, Any]], _progress: Progress
+    module: str,
+    plugin: Path | None,
+    host_code: bool,
+    engine: Path,
+    feeds: Sequence[dict[str, Any]],
+    _progress: Progress,
 ) -> list[dict[str, Any]]:
-    _load(module, plugin)
-    with backend.TrtRunner(backend.engine_from_bytes(engine.read_bytes())) as runner:
+    _load(module)
+    with backend.TrtRunner(deserialize(module, engine, plugin, host_code)) as runner:
         # The runner reuses its output buffers.
         return [{name: array.copy() for name, array in runner.infer(feed).items()} for feed in feeds]

@@ -3,19 +3,21 @@
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
-from faster_coco_eval import COCO, COCOeval_faster
 from safetensors.torch import save_file
 from torch import Tensor
 from transformers import RTDetrConfig, RTDetrResNetConfig
-from transformers.image_transforms import center_to_corners_format, corners_to_center_format
+from transformers.image_transforms import corners_to_center_format
 
-from detrt.description import Preprocessing
+from detrt.description import Description, Preprocessing, Signature
+from detrt.detection.annotations import Truth
+from detrt.detection.boxes import decode
+from detrt.detection.feeding import Placement
 from detrt.detection.images import preprocess
 from detrt.detection.scenes import CLASS_NAMES, Scene, draw_scene
+from detrt.detection.scoring import found_rows, score
 from detrt.model.denoising import Target
 from detrt.model.detector import RTDETR
 from detrt.model.loss import detection_loss
@@ -76,32 +78,24 @@ def train(model: RTDETR, steps: int) -> Iterator[float]:
 
 
 @torch.no_grad()
-def average_precision(model: RTDETR, images: int) -> dict[str, float]:
-    """COCO's `AP` and `AP50` on scenes that training never drew."""
+def average_precision(model: RTDETR, images: int) -> dict[str, float | None]:
+    """COCO's metrics on scenes that training never drew."""
     rng = np.random.default_rng(TEST_SEED)
     model.eval()
-    truth: list[dict[str, Any]] = []
-    found: list[dict[str, Any]] = []
-
-    def record(image: int, label: int, xyxy: list[float]) -> dict[str, Any]:
-        left, top, right, bottom = xyxy
-        width, height = right - left, bottom - top
-        return {"image_id": image, "category_id": label, "bbox": [left, top, width, height], "area": width * height}
-
+    how, signature = Description(), Signature(logits="pred_logits", boxes="pred_boxes")
+    categories = {class_id: class_id for class_id in range(len(CLASS_NAMES))}
+    objects, found = [], []
     for image in range(images):
         scene = draw_scene(rng)
+        for class_id, (left, top, right, bottom) in zip(scene.class_id, scene.xyxy, strict=True):
+            width, height = right - left, bottom - top
+            objects.append((image, class_id, left, top, width, height, width * height, 0))
         outputs = model(batch_of([scene], (SIZE, SIZE))[0])
-        scores, labels = outputs["pred_logits"][0].sigmoid().max(-1)
-        boxes = center_to_corners_format(outputs["pred_boxes"][0]) * torch.tensor(scene.image.size * 2)
-        for label, box in zip(scene.class_id.tolist(), scene.xyxy.tolist(), strict=True):
-            truth.append(record(image, label, box) | {"id": len(truth) + 1, "iscrowd": 0})
-        for label, box, score in zip(labels.tolist(), boxes.tolist(), scores.tolist(), strict=True):
-            found.append(record(image, label, box) | {"score": score})
-    categories = [{"id": i, "name": name} for i, name in enumerate(CLASS_NAMES)]
-    coco = COCO({"images": [{"id": i} for i in range(images)], "annotations": truth, "categories": categories})
-    evaluation = COCOeval_faster(coco, coco.loadRes(found), "bbox")
-    evaluation.run()
-    return {"AP": float(evaluation.stats[0]), "AP50": float(evaluation.stats[1])}
+        own = {name: outputs[name][0].numpy() for name in signature.roles().values()}
+        found.append(
+            found_rows(image, decode("a scene", own, Placement(scene.image.size), signature, how, 0), categories)
+        )
+    return score(Truth(dict(enumerate(CLASS_NAMES)), np.array(objects, np.float64)), np.concatenate(found)).metrics
 
 
 def save(model: RTDETR, folder: Path, size: int = SIZE) -> None:

@@ -19,6 +19,7 @@ from detrt.shapes import Input, format_shape, smallest_batch
 
 _SEED = 7
 _MASKED_SHARE = 0.2
+_PIXEL_ERROR = 0.2
 
 
 @dataclass(frozen=True)
@@ -43,8 +44,8 @@ class Samples:
         """All samples for a model with these inputs, in the smallest batches that it takes."""
         return map(self.for_inputs(inputs).feeds, self.batches(smallest_batch(inputs)))
 
-    def for_inputs(self, inputs: Mapping[str, Input]) -> "Samples":
-        """The same samples under another model's input names and types."""
+    def for_inputs(self, inputs: Mapping[str, Input], how: Preprocessing | None = None) -> "Samples":
+        """The same samples under another model's input names and types. `how` is the way that they were prepared."""
         batched, shared = {}, {}
         for name, wanted in inputs.items():
             if name in self.shared and self.shared[name].shape == wanted.shape:
@@ -56,7 +57,10 @@ class Samples:
             if name not in alike and len(alike) != 1:
                 held = ", ".join(f"{key}:{format_shape((None, *a.shape[1:]))}" for key, a in self.batched.items())
                 raise InputError(f"the original's inputs ({held}) have nothing for {name}:{format_shape(wanted.shape)}")
-            batched[name] = alike.get(name, next(iter(alike.values()))).astype(wanted.dtype, copy=False)
+            array = alike.get(name, next(iter(alike.values())))
+            if wanted.is_image and wanted.dtype == "uint8" and array.dtype != np.uint8:
+                array = _pixels(array, how or Preprocessing())
+            batched[name] = array.astype(wanted.dtype, copy=False)
         return Samples(self.origin, self.sizes, batched, shared)
 
 
@@ -95,6 +99,16 @@ def make_samples(inputs: Mapping[str, Input], how: Preprocessing, options: Check
         f"images of {options.images}" if options.images else "generated pictures" if image_name else "random inputs"
     )
     return Samples(origin, sizes, batched, shared)
+
+
+def _pixels(images: NDArray[Any], how: Preprocessing) -> NDArray[np.uint8]:
+    """The images as they were before they were scaled."""
+    mean, std = np.array([how.mean, how.std], np.float32)[..., None, None]
+    exact = (images * std + mean) / np.float32(how.scale)
+    pixels = exact.round().clip(0, 255)
+    if not np.abs(exact - pixels).max() <= _PIXEL_ERROR:
+        raise InputError("the original's inputs are not scaled pixels as described, so a uint8 input cannot take them")
+    return pixels.astype(np.uint8)
 
 
 def _implied(given: Input, sizes: list[tuple[int, int]]) -> NDArray[Any] | None:

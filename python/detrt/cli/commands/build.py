@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -14,7 +13,6 @@ import detrt
 from detrt.cli import options, reports
 from detrt.cli.output import run
 from detrt.options import BuildAttention
-from detrt.shapes import format_shape
 
 if TYPE_CHECKING:
     from detrt.api.build import BuildResult
@@ -29,6 +27,8 @@ if TYPE_CHECKING:
 @options.shapes("--opt-shapes", "--shapes", "--optShapes", help="As in images:4x3x640x640. [default: a batch of 1]")
 @options.shapes("--min-shapes", "--minShapes", help="The smallest batch.")
 @options.shapes("--max-shapes", "--maxShapes", help="The largest batch.")
+@click.option("--end-to-end", is_flag=True, help="Take uint8 pixels and image sizes; give labels, boxes and scores.")
+@click.option("--embed-plugin", is_flag=True, help="Store the plugin in the engine, which then holds host code.")
 @options.check
 @click.option("--reference", type=options.PATH, help="Check against the reference data of an earlier build.")
 @options.model
@@ -44,13 +44,17 @@ def build(model: str, output: Path | None, as_json: bool, **given: Any) -> None:
 
 
 def _report(result: BuildResult) -> Iterator[str]:
+    from detrt.engine.commands import rebuild_command
+
     made = result.manifest
     low, high = made.batch.min, made.batch.max
     batch = f"batch {low}" if low == high else f"batch {low} to {high}"
     yield f"Wrote {result.engine}: {made.precision.upper()}, {batch}, built with {made.runtime}"
     yield f"Beside it: {result.manifest_file.name}, {result.swapped_onnx.name}, {result.reference_data.name}"
     yield f"Attention: {made.attention_nodes} layers on the {made.attention.path} path, because {made.attention.reason}"
-    if made.attention.plugin_library:
+    if made.attention.embedded:
+        yield "The engine holds the plugin. detrt loads it with --allow-host-code."
+    elif made.attention.plugin_library:
         yield f"Load {made.attention.plugin_library} before the engine."
     yield from reports.left_alone(made.left_alone)
     yield from reports.changes(made.rewrites, made.overflowing)
@@ -58,14 +62,8 @@ def _report(result: BuildResult) -> Iterator[str]:
     yield from reports.check(made.check)
     if made.check.checked == "graph":
         yield "The engine itself has NOT run: this machine has no GPU that can run it."
+    yield from (f"To load it in {tool}:\n  {command}" for tool, command in result.commands.items())
     if made.runtime.module == "tensorrt_rtx":
-        again = ["detrt", "build", result.swapped_onnx.name, "--reference", result.reference_data.name]
-        if high > 1:
-            ranges = {"--min-shapes": low, "--opt-shapes": made.batch.opt, "--max-shapes": high}
-            name, given = next(iter(made.inputs.items()))
-            again += [
-                word for flag, n in ranges.items() for word in (flag, f"{name}:{format_shape(given.at_batch(n))}")
-            ]
         yield "It loads in TensorRT-RTX alone, on an RTX GPU from Ampere on, and not in ordinary TensorRT."
         yield "For a Jetson or a datacenter GPU, copy the ONNX file and the reference data there, and run:"
-        yield f"  {shlex.join(again)}"
+        yield f"  {rebuild_command(Path(result.engine.name), made, made.batch)}"

@@ -1,0 +1,30 @@
+"""What `build --end-to-end` makes, and what that is checked against."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import onnx
+
+from detrt.description import Description
+from detrt.detection.signatures import recognize
+from detrt.graph.end_to_end import end_to_end
+from detrt.graph.inputs import model_inputs
+from detrt.graph.outputs import model_outputs
+from detrt.parity.reference import Reference
+
+
+def as_end_to_end(model: onnx.ModelProto, how: Description, expected: Reference) -> tuple[onnx.ModelProto, Reference]:
+    """The graph with scaling and decoding, and the original's results for the pixels that this graph takes."""
+    outputs = {name: np.empty(given.at_batch(1), given.dtype) for name, given in model_outputs(model).items()}
+    graph = end_to_end(model, how, recognize(outputs, how), {name: array.shape[1:] for name, array in outputs.items()})
+
+    # Under their own names, the original's outputs could be taken for the new ones.
+    signature = recognize(expected.outputs, expected.description)
+    renamed: dict[str, Any] = {role: f"original {name}" for role, name in signature.roles().items()}
+    return graph, replace(
+        expected,
+        description=replace(expected.description, signature=replace(signature, **renamed)),
+        samples=expected.samples.for_inputs(model_inputs(graph), expected.description.preprocessing),
+        outputs={f"original {name}": array for name, array in expected.outputs.items()},
+    )

@@ -1,0 +1,94 @@
+"""`detrt eval`."""
+
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from detrt.api.detect import Detector
+from detrt.api.models import Model
+from detrt.detection.annotations import Dataset, check_images, read_annotations
+from detrt.detection.categories import match_classes
+from detrt.detection.counting import counted
+from detrt.engine.packages import require_packages
+from detrt.errors import InputError
+from detrt.options import ClassMatch, DetectOptions, EvalOptions, validated
+from detrt.progress import Progress, silent
+
+
+@dataclass(frozen=True)
+class ModelScores:
+    model: str
+    where: str
+    assumed: list[str]
+    match: ClassMatch
+    """How its classes were matched to the categories."""
+    metrics: dict[str, float | None]
+    """COCO's twelve, from 0 to 1. None where the annotations have no object of that size."""
+    by_category: dict[str, float]
+
+
+@dataclass(frozen=True)
+class EvalResult:
+    images: int
+    objects: int
+    models: list[ModelScores]
+    difference: dict[str, float | None] | None
+    """The second model's metrics less the first's."""
+
+
+def evaluate(
+    models: Model | Sequence[Model],
+    annotations: str | os.PathLike[str],
+    images: str | os.PathLike[str],
+    options: EvalOptions | None = None,
+    progress: Progress = silent,
+) -> EvalResult:
+    """COCO's box AP and AR of one or two models or engines."""
+    options = validated(options or EvalOptions())
+    models = [models] if isinstance(models, str | os.PathLike) else list(models)
+    if len(models) not in (1, 2):
+        raise InputError(f"name one model, or two to compare, and not {len(models)}")
+    require_packages("scoring", {"faster_coco_eval": "faster-coco-eval"})
+    from detrt.detection.scoring import score
+
+    progress(f"Reading {annotations}")
+    dataset = read_annotations(Path(annotations), Path(images))
+    check_images(counted(dataset.files, len(dataset.files), "Checking the images", progress), dataset.sizes)
+    scored = []
+    with ExitStack() as opened:
+        every_box = DetectOptions(run=options.run, threshold=0)
+        detectors = [opened.enter_context(Detector(model, every_box, progress)) for model in models]
+        matches = [
+            match_classes(detector.description.class_names, detector.class_count(), dataset.truth, options.match)
+            for detector in detectors
+        ]
+        for model, detector, (rule, categories) in zip(models, detectors, matches, strict=True):
+            scores = score(dataset.truth, _detect_all(model, detector, dataset, categories, progress), progress)
+            scored.append(
+                ModelScores(
+                    os.fspath(model), detector.where, detector.assumed, rule, scores.metrics, scores.by_category
+                )
+            )
+    first, last = scored[0].metrics, scored[-1].metrics
+    difference = {name: None if (a := first[name]) is None or b is None else b - a for name, b in last.items()}
+    return EvalResult(len(dataset.files), len(dataset.truth.objects), scored, difference if len(scored) > 1 else None)
+
+
+def _detect_all(
+    model: Model, detector: Detector, dataset: Dataset, categories: Mapping[int, int], progress: Progress
+) -> NDArray[np.float64]:
+    from detrt.detection.scoring import found_rows
+
+    rows = []
+    for number, boxes in enumerate(
+        counted(detector.stream(dataset.files), len(dataset.files), f"Running {model}", progress)
+    ):
+        if boxes.error:
+            raise InputError(boxes.error)
+        rows.append(found_rows(number, boxes, categories))
+    return np.concatenate(rows)

@@ -1,0 +1,120 @@
+"""`detrt profile`."""
+
+import os
+from contextlib import closing, nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from detrt.engine import loading, manifest
+from detrt.engine.loading import Loadable
+from detrt.engine.manifest import Manifest
+from detrt.engine.packages import require_packages
+from detrt.files import staged
+from detrt.graph import onnx_file
+from detrt.graph.stages import stages
+from detrt.options import ProfileOptions, validated
+from detrt.profiling.inputs import sample_inputs, sweep
+from detrt.profiling.layers import groups_of, mean_layers, source_nodes
+from detrt.profiling.readings import combine
+from detrt.profiling.results import Memory, Profile, Run
+from detrt.profiling.sensors import find_sensors
+from detrt.profiling.statistics import Trace, timing_of
+from detrt.progress import Progress, silent
+
+if TYPE_CHECKING:
+    from detrt.engine.runner import EngineWork
+    from detrt.engine.session import Session
+    from detrt.graph.runtime import Arrays
+
+_LAYER_INFERENCES = 50
+
+
+def profile(
+    engine: str | os.PathLike[str],
+    html: str | os.PathLike[str] | None = None,
+    options: ProfileOptions | None = None,
+    progress: Progress = silent,
+) -> Profile:
+    """Time an engine at each batch, with and without a CUDA graph, and layer by layer. `html` is a page to write."""
+    options, path = validated(options or ProfileOptions()), Path(engine)
+    stored = manifest.load(path)
+    batches = sorted(set(options.batches or sweep(stored.batch)))
+    for batch in batches:
+        loading.check_batch(path, stored, batch)
+    if html is not None:
+        require_packages("the HTML page", {"matplotlib": "matplotlib", "jinja2": "jinja2"})
+    inputs = [path, manifest.path_beside(path), *manifest.kept_files(path)]
+    with nullcontext() if html is None else staged([Path(html)], inputs) as folder:
+        result = _measure(loading.prepare(path, stored, options.engine, progress), stored, batches, options, progress)
+        if html is not None and folder is not None:
+            from detrt.profiling.page import render
+
+            (folder / Path(html).name).write_text(render(result), encoding="utf-8")
+    return result
+
+
+def _measure(
+    engine: Loadable, stored: Manifest, batches: list[int], options: ProfileOptions, progress: Progress
+) -> Profile:
+    from detrt.engine import cuda
+    from detrt.profiling.timing import Timer
+
+    progress(f"Loading {engine.path}")
+    with cuda.on_gpu():
+        sensors, free = find_sensors(cuda.pci_bus_id()), cuda.free_memory()
+    runs, warnings = [], []
+    with closing(engine.open(batches[-1])) as session:
+        timer, largest = Timer(session), session.allocate(batches[-1])
+        sample_inputs(largest, stored.inputs, stored.description.preprocessing, options.images)
+        feeds = {batch: {name: array[:batch] for name, array in largest.items()} for batch in batches}
+        for batch in batches:
+            for session.graphs in (True, False):
+                progress(f"Timing batch {batch} {'with' if session.graphs else 'without'} a CUDA graph")
+                timer.warm_up(feeds[batch], options.timing.warm_up / 1000)
+                if session.graphs and session.graph_refusal:
+                    continue
+                with sensors.sampling() as readings:
+                    timing = timing_of(timer.run(feeds[batch], options.timing.duration, Trace()), batch)
+                runs.append(Run(batch, session.graphs, timing, combine(readings, timing.images_per_second)))
+        with cuda.on_gpu():
+            taken = max(0, free - cuda.free_memory())
+        memory = Memory(engine.path.stat().st_size, session.work.activation_bytes, session.buffer_bytes, taken)
+        if session.graph_refusal:
+            warnings.append(f"the engine cannot be captured in a CUDA graph: {session.graph_refusal}")
+
+        progress("Timing each layer")
+        layers_batch = stored.batch.opt if stored.batch.opt in batches else batches[0]
+        reports = _layer_reports(session, feeds[layers_batch])
+        nodes = source_nodes(session.work.layer_descriptions())
+
+    graph_file = manifest.kept_files(engine.path)[0]
+    if not graph_file.exists():
+        warnings.append(f"only the attention's layers are told apart, since {graph_file} is missing")
+    known = stages(onnx_file.to_graph(onnx_file.load(graph_file))) if graph_file.exists() else {}
+    layers = mean_layers(reports, _LAYER_INFERENCES, nodes, known)
+    return Profile(
+        engine=os.fsencode(engine.path).decode(errors="replace"),
+        runtime=str(engine.runtime),
+        precision=stored.precision,
+        attention=stored.attention.path,
+        sensors=sensors.source,
+        power_mode=sensors.power_mode,
+        memory=memory,
+        runs=runs,
+        layers_batch=layers_batch,
+        groups=groups_of(layers),
+        layers=layers,
+        warnings=[*warnings, *(warning for run in runs for warning in run.warnings())],
+    )
+
+
+def _layer_reports(session: "Session[EngineWork]", feeds: "Arrays") -> list[tuple[str, float]]:
+    """This comes last, since a context that has had a profiler keeps timing its layers."""
+    reports: list[tuple[str, float]] = []
+    session.graphs = False
+    session.work.report_layers(lambda name, milliseconds: reports.append((name, milliseconds)))
+    session.run(feeds)
+    reports.clear()
+    for _ in range(_LAYER_INFERENCES):
+        session.run(feeds)
+    return reports

@@ -1,0 +1,58 @@
+"""`detrt compare`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import detrt
+from detrt.cli import options
+from detrt.cli.output import run
+from detrt.cli.tables import table
+
+if TYPE_CHECKING:
+    from detrt.api.compare import CompareResult
+
+
+@click.command()
+@click.argument("model")
+@options.precision("fp16")
+@options.shapes("--shapes", help="As in images:4x3x640x640. [default: a batch of 1]")
+@options.slim
+@options.timing
+@options.check
+@options.model
+@options.tensorrt_root
+@options.as_json
+def compare(model: str, as_json: bool, **given: Any) -> None:
+    """Build, check and time every way to run MODEL's attention on this GPU."""
+    timing = options.take(detrt.TimingOptions, given)
+    chosen = options.take(
+        detrt.CompareOptions, given, model=options.take_model(given), check=options.take_check(given), timing=timing
+    )
+    if not run(partial(detrt.compare, model, chosen), report, as_json).ours_passed():
+        click.get_current_context().exit(detrt.ParityError.exit_status)
+
+
+def report(result: CompareResult) -> Iterator[str]:
+    yield f"{result.model}: {result.precision.upper()}, batch {result.batch}, {result.runtime}"
+    rows = [["", "GPU ms", "p99", "with copies", "images/s", "speed-up", "parity"]]
+    notes = []
+    for path in result.contenders:
+        if path.timing is None or path.check is None:
+            rows.append([path.name, *["-"] * 5, "cannot run"])
+            notes.append(f"{path.name} cannot run: {path.cannot_run}")
+            continue
+        times = (f"{ms:.3f}" for ms in (path.timing.gpu.median, path.timing.gpu.p99, path.timing.latency.median))
+        speed_up, verdict = (
+            f"{path.speed_up:.2f}x" if path.speed_up else "-",
+            "passed" if path.check.passed else "FAILED",
+        )
+        rows.append([path.name, *times, f"{path.timing.images_per_second:.1f}", speed_up, verdict])
+        notes += [f"{path.name} disagrees with {path.check.against}: {problem}" for problem in path.check.problems()]
+    yield from table(rows)
+    yield from notes
+    yield from (f"Warning: {warning}" for warning in result.warnings)

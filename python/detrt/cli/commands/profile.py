@@ -1,0 +1,52 @@
+"""`detrt profile`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import detrt
+from detrt.cli import options
+from detrt.cli.output import run
+from detrt.cli.tables import table
+
+if TYPE_CHECKING:
+    from detrt.profiling.results import Profile
+
+_SLOWEST = 10
+_NAME_WIDTH = 70
+
+
+def _batches(text: str) -> tuple[int, ...]:
+    return tuple(map(int, text.split(",")))
+
+
+@click.command()
+@click.argument("engine", type=options.PATH)
+@click.option("--batches", "--batch", type=_batches, metavar="N,...", help="[default: a sweep of the engine's range]")
+@options.timing
+@click.option("--images", type=options.PATH, help="A folder of images to time on. [default: generated pictures]")
+@click.option("--html", type=options.PATH, help="Also write a page with charts.")
+@options.engine
+@options.as_json
+def profile(engine: Path, html: Path | None, as_json: bool, **given: Any) -> None:
+    """Measure an engine's latency, throughput, layers, memory and power."""
+    timing, loading = options.take(detrt.TimingOptions, given), options.take(detrt.EngineOptions, given)
+    chosen = detrt.ProfileOptions(timing=timing, engine=loading, **options.chosen(given))
+    run(partial(detrt.profile, engine, html, chosen), report, as_json)
+    if html:
+        click.echo(f"Wrote {click.format_filename(html)}", err=as_json)
+
+
+def report(result: Profile) -> Iterator[str]:
+    yield from (f"{name}: {fact}" for name, fact in result.facts().items())
+    slowest = sorted(result.layers, key=lambda layer: -layer.milliseconds)[:_SLOWEST]
+    layers = [[layer.name[:_NAME_WIDTH], layer.group, f"{layer.milliseconds:.3f}"] for layer in slowest]
+    for title, rows in (result.tables() | {"The slowest layers": [["", "stage", "ms"], *layers]}).items():
+        yield f"\n{title}"
+        yield from table(rows)
+    yield from (f"Warning: {warning}" for warning in result.warnings)

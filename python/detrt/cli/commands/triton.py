@@ -1,0 +1,46 @@
+"""`detrt triton`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import detrt
+from detrt.cli import options
+from detrt.cli.output import run
+
+if TYPE_CHECKING:
+    from detrt.api.triton import TritonModel
+
+
+@click.command()
+@click.argument("engine", type=options.PATH)
+@click.option("-o", "--repository", type=options.PATH, required=True, help="Triton's model repository.")
+@click.option("--name", help="The model's name. [default: the engine's]")
+@click.option("--version", type=int, help="The model's version. [default: 1]")
+@click.option("--instances", type=int, help="For each GPU. [default: 1]")
+@click.option(
+    "--queue-delay", type=int, metavar="MICROSECONDS", help="How long to wait to fill a batch. [default: 100]"
+)
+@options.engine
+@options.as_json
+def triton(engine: Path, repository: Path, as_json: bool, **given: Any) -> None:
+    """Write an engine's model folder for Triton Inference Server."""
+    chosen = options.take(detrt.TritonOptions, given, engine=options.take(detrt.EngineOptions, given))
+    run(partial(detrt.write_triton_model, engine, repository, chosen), _report, as_json)
+
+
+def _report(model: TritonModel) -> Iterator[str]:
+    if (model.max_batch or 1) > 1:
+        yield f"Wrote {model.folder}, with dynamic batching up to {model.max_batch}"
+    else:
+        yield f"Wrote {model.folder}. For dynamic batching, build the engine for a range from 1, with --max-shapes."
+    if model.built_with.module == "tensorrt_rtx":
+        yield "Triton CANNOT load this engine, which is TensorRT-RTX's: build one in Triton's container."
+    else:
+        yield f"The server must have what built the engine: {model.built_with}."
+    yield f"Start it with:\n  {model.command}"

@@ -1,0 +1,125 @@
+"""Reading a COCO annotation file, and checking it against its images."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field, FiniteFloat, TypeAdapter, ValidationError
+
+from detrt.detection.images import upright_size
+from detrt.errors import InputError, first_line
+
+_Length = Annotated[FiniteFloat, Field(ge=0)]
+_NAMED = 5
+
+
+@dataclass(frozen=True, slots=True)
+class _Image:
+    id: int | str
+    file_name: str
+    width: FiniteFloat | None = None
+    height: FiniteFloat | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class _Annotation:
+    image_id: int | str
+    category_id: int
+    bbox: tuple[FiniteFloat, FiniteFloat, _Length, _Length]
+    area: _Length | None = None
+    iscrowd: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class _Category:
+    id: int
+    name: str
+
+
+@dataclass(frozen=True)
+class _File:
+    images: list[_Image]
+    annotations: list[_Annotation]
+    categories: list[_Category]
+
+
+@dataclass(frozen=True)
+class Truth:
+    categories: dict[int, str]
+    """Names by id."""
+    objects: NDArray[np.float64]
+    """Rows of image number, category id, x, y, width, height, area, and 1 for a crowd."""
+
+
+@dataclass(frozen=True)
+class Dataset:
+    files: list[Path]
+    sizes: list[tuple[float | None, float | None]]
+    truth: Truth
+
+
+def _refuse(what: str, problems: Sequence[object]) -> None:
+    if problems:
+        more = [f"and {len(problems) - _NAMED} more"] if len(problems) > _NAMED else []
+        raise InputError("\n  ".join([f"{what}:", *map(str, problems[:_NAMED]), *more]))
+
+
+def read_annotations(path: Path, folder: Path) -> Dataset:
+    """Images are numbered in the order of their ids, which is how COCO's own evaluation breaks ties."""
+    if not folder.is_dir():
+        raise InputError(f"{folder}: no such folder")
+    malformed = f"{path} is not a sound COCO annotation file"
+    try:
+        stored = TypeAdapter(_File).validate_json(path.read_text(encoding="utf-8-sig"))
+    except (OSError, UnicodeDecodeError) as error:
+        raise InputError(f"{path} cannot be read as UTF-8 text ({first_line(error)})") from error
+    except ValidationError as error:
+        found = error.errors(include_input=False, include_url=False)
+        _refuse(malformed, [f"{'.'.join(map(str, e['loc'])) or 'the file'}: {e['msg']}" for e in found])
+        raise
+
+    images = sorted(stored.images, key=lambda image: (isinstance(image.id, str), image.id))
+    numbers = {str(image.id): number for number, image in enumerate(images)}
+    categories = {category.id: category.name for category in sorted(stored.categories, key=lambda c: c.id)}
+    problems = [
+        f"{count} {group} have the id {key}"
+        for group, members in (("images", images), ("categories", stored.categories))
+        for key, count in Counter(str(member.id) for member in members).items()
+        if count > 1
+    ]
+    for index, annotation in enumerate(stored.annotations):
+        if str(annotation.image_id) not in numbers:
+            problems.append(f"annotations.{index}: no image has the id {annotation.image_id}")
+        if annotation.category_id not in categories:
+            problems.append(f"annotations.{index}: no category has the id {annotation.category_id}")
+    if all(annotation.iscrowd for annotation in stored.annotations):
+        problems.append("it has no objects to find")
+    _refuse(malformed, problems)
+    # Some tools write an area of 0 for an object without a mask.
+    objects = [
+        (numbers[str(a.image_id)], a.category_id, *a.bbox, a.area or a.bbox[2] * a.bbox[3], a.iscrowd)
+        for a in stored.annotations
+    ]
+    return Dataset(
+        [folder / image.file_name.replace("\\", "/") for image in images],
+        [(image.width, image.height) for image in images],
+        Truth(categories, np.array(objects, np.float64)),
+    )
+
+
+def check_images(files: Iterable[Path], sizes: Sequence[tuple[float | None, float | None]]) -> None:
+    """Reads headers alone. Boxes that were drawn at another size or rotation would give a wrong score."""
+    problems = []
+    for path, (width, height) in zip(files, sizes, strict=True):
+        try:
+            size = upright_size(path)
+        except InputError as error:
+            problems.append(str(error))
+            continue
+        if width and height and size != (width, height):
+            problems.append(f"{path}: it is {size[0]}x{size[1]} when upright, and annotated as {width:g}x{height:g}")
+    _refuse(f"{len(problems)} of the {len(sizes)} annotated images cannot be used", problems)

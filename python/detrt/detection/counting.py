@@ -1,0 +1,23 @@
+"""A progress bar for work on many items."""
+
+import time
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+from detrt.progress import Progress
+
+Item = TypeVar("Item")
+
+_WIDTH = 20
+_SECONDS_APART = 0.5
+
+
+def counted(items: Iterable[Item], total: int, what: str, progress: Progress) -> Iterator[Item]:
+    """Reports at most once for each hundredth of the work, so that a log stays short."""
+    progress(what)
+    shown, shown_at = 0, time.monotonic()
+    for done, item in enumerate(items, 1):
+        yield item
+        if (percent := 100 * done // total) > shown and time.monotonic() - shown_at >= _SECONDS_APART:
+            shown, shown_at = percent, time.monotonic()
+            progress(f"{what} [{'#' * (_WIDTH * done // total):-<{_WIDTH}}] {done} of {total}")

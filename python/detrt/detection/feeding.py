@@ -1,0 +1,57 @@
+"""Filling one image's row of a detector's inputs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from detrt.description import Preprocessing
+from detrt.detection.images import fitted_size, preprocess_into
+from detrt.errors import InputError
+from detrt.shapes import Input, format_shape
+
+
+@dataclass(frozen=True)
+class Placement:
+    """The width and height that the model's whole input covers, in the image's own pixels."""
+
+    extent: tuple[float, float]
+
+    @property
+    def rounded(self) -> tuple[int, int]:
+        return round(self.extent[0]), round(self.extent[1])
+
+
+class Feeder:
+    """Knows an image input, an input of image sizes as width and height, and a mask of real pixels."""
+
+    def __init__(self, inputs: Mapping[str, Input], how: Preprocessing) -> None:
+        self._inputs, self._how = inputs, how
+        self._image = next((name for name, given in inputs.items() if given.is_image), "")
+        size = inputs[self._image].shape[2:] if self._image else None
+        self._sizes = [name for name, given in inputs.items() if given.shape[1:] == (2,)]
+        masks = [name for name, given in inputs.items() if given.shape[1:] == size]
+        if inputs.keys() != {self._image, *self._sizes, *masks}:
+            found = ", ".join(f"{name}:{format_shape(given.shape)}" for name, given in inputs.items())
+            raise InputError(
+                f"the inputs ({found}) are not a whole detector's: an image of batch x 3 x height x width, "
+                "and perhaps its size or a pixel mask"
+            )
+
+    def clear(self, arrays: Mapping[str, NDArray[Any]]) -> None:
+        """Give new arrays values that a model can run on. A mask keeps them."""
+        for name in self._inputs:
+            arrays[name].fill(name != self._image)
+
+    def fill(self, arrays: Mapping[str, NDArray[Any]], row: int, image: Image.Image) -> Placement:
+        planes = arrays[self._image][row]
+        preprocess_into(planes, image, self._how)
+        _, height, width = planes.shape
+        covered = fitted_size(image.size, (height, width), self._how)
+        placement = Placement((image.width * width / covered[0], image.height * height / covered[1]))
+        for name in self._sizes:
+            arrays[name][row] = np.array(placement.rounded)
+        return placement

@@ -1,0 +1,104 @@
+"""Whether an engine can run on this machine, said before TensorRT is asked to load it."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from detrt.engine import manifest
+from detrt.engine.commands import rebuild_command
+from detrt.engine.machine import version_numbers
+from detrt.engine.manifest import Manifest
+from detrt.engine.packages import require_cuda_bindings
+from detrt.engine.plugin import require_plugin
+from detrt.engine.runtimes import TITLES, Runtime, find_runtime
+from detrt.errors import InputError, MachineError
+from detrt.options import EngineOptions
+from detrt.progress import Progress
+from detrt.shapes import BatchRange
+
+if TYPE_CHECKING:
+    from detrt.engine.runner import EngineWork
+    from detrt.engine.session import Session
+
+_SUFFIXES = (".engine", ".plan", ".trt")
+
+
+@dataclass(frozen=True)
+class Loadable:
+    path: Path
+    runtime: Runtime
+    plugin: Path | None = None
+    """The library to load first."""
+    host_code: bool = False
+
+    def open(self, max_batch: int) -> "Session[EngineWork]":
+        from detrt.engine.cuda import on_gpu
+        from detrt.engine.runner import EngineWork, deserialize
+        from detrt.engine.session import Session
+
+        module = self.runtime.module
+        with on_gpu():
+            return Session(EngineWork(module, deserialize(module, self.path, self.plugin, self.host_code)), max_batch)
+
+
+def is_engine(path: Path) -> bool:
+    return path.suffix.lower() in _SUFFIXES or (os.path.isfile(path) and os.path.isfile(f"{path}.reference.npz"))  # noqa: PTH113
+
+
+def check_batch(path: Path, stored: Manifest, batch: int) -> None:
+    low, high = stored.batch.min, stored.batch.max
+    if low <= batch <= high:
+        return
+    wider = rebuild_command(path, stored, BatchRange(min(low, batch), batch, max(high, batch)))
+    free = any(given.free_batch for given in stored.inputs.values())
+    raise InputError(
+        f"{path} takes a batch of {low if low == high else f'{low} to {high}'}, not {batch}. "
+        + (f"Build it for that batch: {wider}" if free else "Export the model with a free batch, and build it again")
+    )
+
+
+def mismatch(built: Runtime, here: Runtime) -> str | None:
+    """Why an engine that one built does not load in the other. TensorRT-RTX's engines suit several GPUs."""
+    other_version = version_numbers(built.version)[:3] != version_numbers(here.version)[:3]
+    other_gpu = built.gpu and here.gpu and built.gpu.architecture != here.gpu.architecture
+    if other_version or built.module != here.module or (other_gpu and built.module == "tensorrt"):
+        return f"it was built with {built}, and this machine has {here}"
+    return None
+
+
+def require_consent(path: Path, stored: Manifest, options: EngineOptions) -> None:
+    if stored.attention.embedded and not options.allow_host_code:
+        raise InputError(
+            f"{path} embeds a plugin library, which is code that runs on this machine: "
+            "if you trust the file, pass --allow-host-code"
+        )
+
+
+def plugin_for(path: Path, stored: Manifest, options: EngineOptions, progress: Progress) -> Path | None:
+    """The library to load first. It is built here from detrt's own sources, never taken from the manifest."""
+    if stored.attention.embedded or stored.attention.path != "plugin":
+        return None
+    try:
+        return require_plugin(options.tensorrt_root, progress)
+    except MachineError as error:
+        raise MachineError(
+            f"{path} needs detrt's plugin, which `detrt plugin build` cannot make yet: {error}\n"
+            f"Or do without it: {rebuild_command(path, stored, stored.batch)} --attention portable"
+        ) from error
+
+
+def prepare(path: Path, stored: Manifest, options: EngineOptions, progress: Progress) -> Loadable:
+    require_consent(path, stored, options)
+    module, rebuild = stored.runtime.module, rebuild_command(path, stored, stored.batch)
+    runtime = find_runtime(module)
+    if runtime is None or runtime.gpu is None:
+        raise MachineError(
+            f"running {path} needs {TITLES[module]} and a GPU that it supports, and this machine lacks "
+            f"{'such a GPU' if runtime else TITLES[module]}.\n  To build it on a machine with another GPU: {rebuild}\n"
+            f"  To detect on the CPU, use {manifest.kept_files(path)[0]}"
+        )
+    if reason := mismatch(stored.runtime, runtime):
+        raise MachineError(f"{path} does not load here: {reason}. Build it on this machine: {rebuild}")
+    require_cuda_bindings()
+    return Loadable(path, runtime, plugin_for(path, stored, options, progress), stored.attention.embedded)

@@ -1,0 +1,21 @@
+"""A model's outputs."""
+
+import onnx
+
+from detrt.graph import onnx_file
+from detrt.graph.probe import Probe
+from detrt.shapes import Input
+
+
+def model_outputs(model: onnx.ModelProto) -> dict[str, Input]:
+    """None stands for a side that follows the batch. The model is run only if it does not state its other sides."""
+    tensors = {value.name: value.type.tensor_type for value in model.graph.output}
+    shapes = {name: tuple(dim.dim_value or None for dim in tensor.shape.dim) for name, tensor in tensors.items()}
+    if not all(shape and None not in shape[1:] for shape in shapes.values()):
+        graph = onnx_file.to_graph(model)
+        probe = Probe(graph, [])
+        for tensor in graph.outputs:
+            sides = zip(probe.shape(tensor), probe.shape_at_one(tensor), strict=False)
+            shapes[tensor.name] = tuple(side if side == at_one else None for side, at_one in sides)
+    types = {name: onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name for name, tensor in tensors.items()}
+    return {name: Input(types[name], shape) for name, shape in shapes.items()}

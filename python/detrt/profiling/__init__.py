@@ -1,0 +1,1 @@
+"""Timing an engine, reading the GPU's sensors, and reporting both."""

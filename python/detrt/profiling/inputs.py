@@ -1,0 +1,24 @@
+"""What an engine is timed on."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from detrt.description import Preprocessing
+from detrt.graph.runtime import Arrays
+from detrt.options import CheckOptions
+from detrt.parity.samples import make_samples
+from detrt.shapes import BatchRange, Input
+
+
+def sweep(batch: BatchRange) -> list[int]:
+    """The range's ends and optimum, and the powers of two between."""
+    powers = (2**exponent for exponent in range(batch.max.bit_length()))
+    return sorted({batch.min, batch.opt, batch.max, *(size for size in powers if size > batch.min)})
+
+
+def sample_inputs(arrays: Arrays, inputs: Mapping[str, Input], how: Preprocessing, images: Path | None) -> None:
+    """Fill the arrays with pictures. Where the attention samples, and so its speed, depends on them."""
+    batch = len(arrays[next(iter(inputs))])
+    samples = make_samples(inputs, how, CheckOptions(images=images, samples=min(batch, CheckOptions().samples)))
+    for name, values in samples.feeds(samples.batches(batch)[0]).items():
+        arrays[name][...] = values

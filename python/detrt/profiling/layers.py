@@ -1,0 +1,65 @@
+"""Time per layer, and its sum for each stage of the detector."""
+
+import json
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import get_args
+
+from detrt.graph.operator import FUSED, PLAIN
+from detrt.graph.stages import PORTABLE_MARK, Stage
+
+OTHER = "other"
+_ONNX_NODE = re.compile(r"\[ONNX Layer: (.*?)\](?=[\x1e\x1f\s]|\[ONNX Layer: |$)")
+
+
+@dataclass(frozen=True)
+class Layer:
+    name: str
+    group: str
+    milliseconds: float
+    """The mean for one inference."""
+
+
+@dataclass(frozen=True)
+class Group:
+    name: str
+    layers: int
+    milliseconds: float
+    share: float
+
+
+def source_nodes(descriptions: Iterable[str]) -> dict[str, list[str]]:
+    """The ONNX nodes of each layer, from the engine inspector's JSON. Without details, that is a bare name."""
+    layers = [json.loads(text, strict=False) for text in descriptions]
+    return {layer["Name"]: _ONNX_NODE.findall(layer.get("Metadata", "")) for layer in layers if isinstance(layer, dict)}
+
+
+def _group(nodes: Sequence[str], stages: Mapping[str, Stage]) -> str:
+    """A fused layer goes where most of its nodes belong."""
+    votes = Counter[str]()
+    for node in nodes:
+        if any(mark in node for mark in (FUSED, PLAIN, PORTABLE_MARK)):
+            votes["deformable attention"] += 1
+        elif node in stages:
+            votes[stages[node]] += 1
+    return votes.most_common(1)[0][0] if votes else OTHER
+
+
+def mean_layers(
+    reports: Iterable[tuple[str, float]], inferences: int, nodes: Mapping[str, list[str]], stages: Mapping[str, Stage]
+) -> list[Layer]:
+    """In the order in which they run. `reports` has a name and milliseconds for each layer of each inference."""
+    totals = defaultdict[str, float](float)
+    for name, milliseconds in reports:
+        totals[name] += milliseconds
+    return [
+        Layer(name, _group(nodes.get(name) or [name], stages), total / inferences) for name, total in totals.items()
+    ]
+
+
+def groups_of(layers: Sequence[Layer]) -> list[Group]:
+    total = sum(layer.milliseconds for layer in layers)
+    times = {name: [x.milliseconds for x in layers if x.group == name] for name in (*get_args(Stage), OTHER)}
+    return [Group(name, len(own), sum(own), sum(own) / (total or 1)) for name, own in times.items() if own]

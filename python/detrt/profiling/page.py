@@ -1,0 +1,12 @@
+"""A profile as one HTML page that needs no other file."""
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from detrt.profiling.charts import charts
+from detrt.profiling.results import Profile
+
+
+def render(profile: Profile) -> str:
+    environment = Environment(loader=PackageLoader("detrt", "profiling"), autoescape=True, undefined=StrictUndefined)
+    layers = sorted(profile.layers, key=lambda layer: -layer.milliseconds)
+    return environment.get_template("page.html").render(profile=profile, charts=charts(profile), layers=layers)

@@ -1,0 +1,96 @@
+"""What a profile holds, and its tables, which the terminal and the page share."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from detrt.profiling.layers import Group, Layer
+from detrt.profiling.readings import Sensed
+from detrt.profiling.statistics import Timing, warnings_about
+
+Rows = list[list[str]]
+"""The first is the heading."""
+
+_MISSING = "missing"
+_MIB = 2**20
+
+
+@dataclass(frozen=True)
+class Run:
+    batch: int
+    cuda_graph: bool
+    timing: Timing
+    sensed: Sensed
+
+    def title(self) -> str:
+        return f"batch {self.batch}, {'CUDA graph' if self.cuda_graph else 'no graph'}"
+
+    def warnings(self) -> Iterator[str]:
+        yield from (f"{self.title()}: {warning}" for warning in warnings_about(self.timing))
+        if self.sensed.throttling:
+            yield f"{self.title()}: the GPU was throttled ({', '.join(self.sensed.throttling)})"
+
+
+@dataclass(frozen=True)
+class Memory:
+    """In bytes."""
+
+    engine_file: int
+    activations: int
+    buffers: int
+    """The inputs and outputs at the largest batch."""
+    measured: int
+    """How far the GPU's free memory fell. Other processes count too, and on a Jetson the host's do."""
+
+
+@dataclass(frozen=True)
+class Profile:
+    engine: str
+    runtime: str
+    precision: str
+    attention: str
+    sensors: str
+    power_mode: str | None
+    memory: Memory
+    runs: list[Run]
+    layers_batch: int
+    groups: list[Group]
+    layers: list[Layer]
+    warnings: list[str]
+
+    def facts(self) -> dict[str, str]:
+        memory = self.memory
+        rails = next((f", power of {run.sensed.rails}" for run in self.runs if run.sensed.rails), "")
+        return {
+            "Engine": f"{self.engine}: {self.precision.upper()}, {self.attention} attention",
+            "Runtime": self.runtime,
+            "Sensors": self.sensors + rails,
+            "Power mode": self.power_mode or _MISSING,
+            "Device memory": (
+                f"{memory.measured / _MIB:.0f} MiB taken; engine file {memory.engine_file / _MIB:.1f}, "
+                f"activations {memory.activations / _MIB:.1f}, inputs and outputs {memory.buffers / _MIB:.1f}"
+            ),
+        }
+
+    def tables(self) -> dict[str, Rows]:
+        """By title."""
+        latency = [["", "median", "p90", "p95", "p99", "GPU", "upload", "download", "host", "images/s"]]
+        sensed = [["", "W", "mJ/image", "GPU MHz", "lowest", "memory MHz", "max \N{DEGREE SIGN}C", "throttling"]]
+        for run in self.runs:
+            t, s = run.timing, run.sensed
+            times = (t.latency.median, t.latency.p90, t.latency.p95, t.latency.p99)
+            parts = (part.median for part in (t.gpu, t.upload, t.download, t.host))
+            latency.append([run.title(), *(f"{ms:.3f}" for ms in (*times, *parts)), f"{t.images_per_second:.1f}"])
+            energy = s.joules_per_image and s.joules_per_image * 1000
+            clocks = (_cell(value, 0) for value in (s.gpu_mhz, s.lowest_gpu_mhz, s.memory_mhz, s.highest_celsius))
+            reasons = _MISSING if s.throttling is None else ", ".join(s.throttling) or "none"
+            sensed.append([run.title(), _cell(s.watts, 1), _cell(energy, 1), *clocks, reasons])
+        groups = [[g.name, str(g.layers), f"{g.milliseconds:.3f}", f"{g.share:.1%}"] for g in self.groups]
+        return {
+            "Latency in ms, then the medians of its parts": latency,
+            "Power and clocks": sensed,
+            f"Stages at batch {self.layers_batch}, timed layer by layer": [["", "layers", "ms", "share"], *groups],
+        }
+
+
+def _cell(value: float | None, decimals: int) -> str:
+    return _MISSING if value is None else f"{value:.{decimals}f}"
