@@ -37,6 +37,7 @@ kernels() {
   step configure 60 cmake -S . -B $work -DDETRT_BUILD_GPU_CHECK=ON -DCMAKE_CUDA_ARCHITECTURES="$architecture" &&
     step compile 150 cmake --build $work --parallel "$(nproc)" --target detrt_gpu_check || return
   step kernels-and-graph-capture 90 $work/detrt_gpu_check
+  step session 60 python3 tests/gpu/check_session.py $work/libdetrt_kernels.so
   command -v compute-sanitizer >/dev/null || { skip compute-sanitizer "it is not installed" && return; }
   for tool in memcheck initcheck synccheck; do
     step "$tool" 45 compute-sanitizer --tool $tool --error-exitcode 1 $work/detrt_gpu_check --quick
@@ -50,6 +51,10 @@ engines() {
     step "engine-$choice" 150 python3 -m detrt build demo -o "$work/$choice.engine" \
       --attention "${choice%-*}" --precision "${choice#*-}" --max-shapes images:5x3x160x160
   done
+  step engine-end-to-end 150 python3 -m detrt build demo -o $work/end-to-end.engine --end-to-end --embed-plugin
+  step detectors 60 python3 tests/gpu/check_detectors.py $work/*.engine
+  step profile 60 python3 -m detrt profile $work/portable-fp16.engine --duration 0.5 --html "$logs/profile.html"
+  step compare 150 python3 -m detrt compare demo --duration 1
 }
 
 architecture=$(python3 -c '

@@ -89,15 +89,18 @@ def compare(model: Model, options: CompareOptions | None = None, progress: Progr
                 engines[name] = Loadable(plan, runtime, plugin)
             except DetrtError as error:
                 failures[name] = str(error)
-        if not engines:
+        for name, engine in engines.items():  # Only now, so that they take no memory from a build.
+            try:
+                sessions[name] = opened.enter_context(closing(engine.open(batch.opt)))
+            except MachineError as error:
+                failures[name] = str(error)
+        if not sessions:
             raise MachineError("\n".join(["no path runs here", *(f"{name}: {why}" for name, why in failures.items())]))
-        for name, engine in engines.items():
-            sessions[name] = opened.enter_context(closing(engine.open(batch.opt)))
         samples = expected.samples.for_inputs(inputs)
         timings = time_in_turns(
             sessions, samples.feeds(samples.batches(batch.opt)[0]), batch.opt, options.timing, progress
         )
-    warnings = [f"{name}: {warning}" for name, timing in timings.items() for warning in warnings_about(timing)]
+    warnings = list(warnings_about(timings))
     warnings += [
         f"{name} ran without a CUDA graph: {s.graph_refusal}" for name, s in sessions.items() if s.graph_refusal
     ]

@@ -14,11 +14,15 @@ from detrt.graph.outputs import model_outputs
 from detrt.parity.reference import Reference
 
 
-def as_end_to_end(model: onnx.ModelProto, how: Description, expected: Reference) -> tuple[onnx.ModelProto, Reference]:
-    """The graph with scaling and decoding, and the original's results for the pixels that this graph takes."""
+def with_processing(model: onnx.ModelProto, how: Description) -> onnx.ModelProto:
+    """The graph with the scaling of pixels before it, and the decoding of boxes after it."""
     outputs = {name: np.empty(given.at_batch(1), given.dtype) for name, given in model_outputs(model).items()}
-    graph = end_to_end(model, how, recognize(outputs, how), {name: array.shape[1:] for name, array in outputs.items()})
+    return end_to_end(model, how, recognize(outputs, how), {name: array.shape[1:] for name, array in outputs.items()})
 
+
+def as_end_to_end(model: onnx.ModelProto, how: Description, expected: Reference) -> tuple[onnx.ModelProto, Reference]:
+    """That graph, and the original's results for the pixels that it takes."""
+    graph = with_processing(model, how)
     # Under their own names, the original's outputs could be taken for the new ones.
     signature = recognize(expected.outputs, expected.description)
     renamed: dict[str, Any] = {role: f"original {name}" for role, name in signature.roles().items()}

@@ -11,12 +11,13 @@ from detrt.engine.manifest import Manifest
 from detrt.engine.packages import require_packages
 from detrt.files import staged
 from detrt.graph import onnx_file
+from detrt.graph.runtime import Arrays
 from detrt.graph.stages import stages
 from detrt.options import ProfileOptions, validated
 from detrt.profiling.inputs import sample_inputs, sweep
 from detrt.profiling.layers import groups_of, mean_layers, source_nodes
 from detrt.profiling.readings import combine
-from detrt.profiling.results import Memory, Profile, Run
+from detrt.profiling.results import Memory, Profile, Run, run_warnings
 from detrt.profiling.sensors import find_sensors
 from detrt.profiling.statistics import Trace, timing_of
 from detrt.progress import Progress, silent
@@ -24,7 +25,6 @@ from detrt.progress import Progress, silent
 if TYPE_CHECKING:
     from detrt.engine.runner import EngineWork
     from detrt.engine.session import Session
-    from detrt.graph.runtime import Arrays
 
 _LAYER_INFERENCES = 50
 
@@ -60,9 +60,13 @@ def _measure(
     from detrt.profiling.timing import Timer
 
     progress(f"Loading {engine.path}")
+    runs, warnings = [], []
+    graph_file = manifest.kept_files(engine.path)[0]
+    if not graph_file.exists():
+        warnings.append("Only the attention's layers are told apart, since its .swapped.onnx is missing")
+    known = stages(onnx_file.to_graph(onnx_file.load(graph_file))) if graph_file.exists() else {}
     with cuda.on_gpu():
         sensors, free = find_sensors(cuda.pci_bus_id()), cuda.free_memory()
-    runs, warnings = [], []
     with closing(engine.open(batches[-1])) as session:
         timer, largest = Timer(session), session.allocate(batches[-1])
         sample_inputs(largest, stored.inputs, stored.description.preprocessing, options.images)
@@ -80,17 +84,13 @@ def _measure(
             taken = max(0, free - cuda.free_memory())
         memory = Memory(engine.path.stat().st_size, session.work.activation_bytes, session.buffer_bytes, taken)
         if session.graph_refusal:
-            warnings.append(f"the engine cannot be captured in a CUDA graph: {session.graph_refusal}")
+            warnings.append(f"The engine cannot be captured in a CUDA graph: {session.graph_refusal}")
 
         progress("Timing each layer")
         layers_batch = stored.batch.opt if stored.batch.opt in batches else batches[0]
         reports = _layer_reports(session, feeds[layers_batch])
         nodes = source_nodes(session.work.layer_descriptions())
 
-    graph_file = manifest.kept_files(engine.path)[0]
-    if not graph_file.exists():
-        warnings.append(f"only the attention's layers are told apart, since {graph_file} is missing")
-    known = stages(onnx_file.to_graph(onnx_file.load(graph_file))) if graph_file.exists() else {}
     layers = mean_layers(reports, _LAYER_INFERENCES, nodes, known)
     return Profile(
         engine=os.fsencode(engine.path).decode(errors="replace"),
@@ -104,11 +104,11 @@ def _measure(
         layers_batch=layers_batch,
         groups=groups_of(layers),
         layers=layers,
-        warnings=[*warnings, *(warning for run in runs for warning in run.warnings())],
+        warnings=[*warnings, *run_warnings(runs)],
     )
 
 
-def _layer_reports(session: "Session[EngineWork]", feeds: "Arrays") -> list[tuple[str, float]]:
+def _layer_reports(session: "Session[EngineWork]", feeds: Arrays) -> list[tuple[str, float]]:
     """This comes last, since a context that has had a profiler keeps timing its layers."""
     reports: list[tuple[str, float]] = []
     session.graphs = False

@@ -41,7 +41,7 @@ def write_triton_model(
     if not _NAME.fullmatch(name):
         raise InputError(f"{name!r} cannot name a model in a URL: choose a --name of ASCII letters, digits and _.-")
     loading.require_consent(engine, stored, options.engine)
-    require_packages("writing Triton's configuration", {"tritonclient": "tritonclient", "grpc": "'tritonclient[grpc]'"})
+    require_packages("writing Triton's configuration", dict.fromkeys(["tritonclient", "grpc"], "tritonclient[grpc]"))
     from detrt.engine import triton
 
     config, folder = triton.model_config(name, stored, options), Path(repository, name)

@@ -1,6 +1,6 @@
 """Pictures with their boxes drawn."""
 
-from PIL import Image, ImageColor, ImageDraw, ImageFont
+from PIL import Image, ImageDraw, ImageFont
 
 from detrt.detection.boxes import Boxes
 
@@ -9,17 +9,18 @@ _GOLDEN_ANGLE = 137.5
 
 
 def draw_boxes(image: Image.Image, boxes: Boxes) -> Image.Image:
-    """A copy of an RGB image. The best box is drawn last, on top."""
+    """A copy of an RGB image. Labels lie over boxes, and the best on top."""
     picture = image.copy()
     pen, unit = ImageDraw.Draw(picture), max(1, round(max(picture.size) / 400))
     font = ImageFont.load_default(6 + 5 * unit)
     corners = boxes.xyxy.reshape(-1, 2, 2).clip(0, (picture.width - 1, picture.height - 1))
     corners.sort(axis=1)
-    rows = zip(corners.reshape(-1, 4).tolist(), boxes.confidence, boxes.class_id, boxes.class_name, strict=True)
-    for box, confidence, class_id, name in reversed(list(rows)):
-        colour = ImageColor.getrgb(f"hsl({class_id * _GOLDEN_ANGLE % 360:.0f}, 90%, 65%)")
+    colours = [f"hsl({class_id * _GOLDEN_ANGLE % 360:.0f}, 90%, 65%)" for class_id in boxes.class_id]
+    labels = [f"{name} {confidence:.2f}" for name, confidence in zip(boxes.class_name, boxes.confidence, strict=True)]
+    rows = list(zip(corners.reshape(-1, 4).tolist(), colours, labels, strict=True))[::-1]
+    for box, colour, _ in rows:
         pen.rectangle(box, outline=colour, width=unit + 1)
-        label = f"{name} {confidence:.2f}"
+    for box, colour, label in rows:
         _, _, width, height = (side + 2 * unit for side in pen.textbbox((0, 0), label, font))
         left, top = max(0, min(box[0], picture.width - width)), max(0, box[1] - height)
         pen.rectangle((left, top, left + width, top + height), fill=colour)

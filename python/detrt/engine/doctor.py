@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from detrt import requirements
-from detrt.engine import machine, plugin, runtimes
+from detrt.engine import machine, packages, plugin, runtimes
 from detrt.errors import DetrtError
 
 
@@ -42,6 +42,12 @@ def doctor() -> Diagnosis:
         ),
         _finding("TensorRT", partial(_version, "tensorrt"), "engines for this GPU", runtimes.tensorrt_fix()),
         _finding("TensorRT-RTX", partial(_version, "tensorrt_rtx"), "building without a GPU", runtimes.RTX_FIX),
+        _finding(
+            "CUDA's Python bindings",
+            lambda: "installed" if packages.is_installed("cuda.bindings") else None,
+            "detecting with engines, profile and compare",
+            f"pip install '{packages.cuda_bindings_requirement()}'",
+        ),
         _finding(
             "PyTorch and transformers",
             lambda: None if requirements.missing_pytorch_packages() else "installed",

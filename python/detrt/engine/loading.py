@@ -31,6 +31,8 @@ class Loadable:
     plugin: Path | None = None
     """The library to load first."""
     host_code: bool = False
+    rebuild: str | None = None
+    """The command that builds it for this machine."""
 
     def open(self, max_batch: int) -> "Session[EngineWork]":
         from detrt.engine.cuda import on_gpu
@@ -39,7 +41,12 @@ class Loadable:
 
         module = self.runtime.module
         with on_gpu():
-            return Session(EngineWork(module, deserialize(module, self.path, self.plugin, self.host_code)), max_batch)
+            try:
+                engine = deserialize(module, self.path, self.plugin, self.host_code)
+            except MachineError as error:
+                fix = f"\nBuild it on this machine: {self.rebuild}" if self.rebuild else ""
+                raise MachineError(f"{error}{fix}") from error
+            return Session(EngineWork(module, engine), max_batch)
 
 
 def is_engine(path: Path) -> bool:
@@ -101,4 +108,4 @@ def prepare(path: Path, stored: Manifest, options: EngineOptions, progress: Prog
     if reason := mismatch(stored.runtime, runtime):
         raise MachineError(f"{path} does not load here: {reason}. Build it on this machine: {rebuild}")
     require_cuda_bindings()
-    return Loadable(path, runtime, plugin_for(path, stored, options, progress), stored.attention.embedded)
+    return Loadable(path, runtime, plugin_for(path, stored, options, progress), stored.attention.embedded, rebuild)

@@ -1,5 +1,6 @@
 """The optional packages that running, scoring and reporting need."""
 
+import shlex
 from collections.abc import Mapping
 from importlib.util import find_spec
 
@@ -16,13 +17,13 @@ def is_installed(module: str) -> bool:
 
 def require_packages(purpose: str, packages: Mapping[str, str]) -> None:
     """`packages` has what to tell pip for each module."""
-    if missing := " ".join(package for module, package in packages.items() if not is_installed(module)):
+    if missing := shlex.join(sorted({package for module, package in packages.items() if not is_installed(module)})):
         raise MachineError(f"{purpose} needs {missing}: run pip install {missing}")
 
 
 def cuda_bindings_requirement() -> str:
     """Left to itself, pip takes the bindings of a newer CUDA than JetPack 6 has."""
-    return f"'cuda-bindings=={major}.*'" if (major := cuda_major()) else "cuda-bindings"
+    return f"cuda-bindings=={major}.*" if (major := cuda_major()) else "cuda-bindings"
 
 
 def require_cuda_bindings() -> None:

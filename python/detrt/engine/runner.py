@@ -2,6 +2,7 @@
 
 import ctypes
 import importlib
+import logging
 from collections import deque
 from collections.abc import Callable, Mapping
 from functools import cache
@@ -24,6 +25,8 @@ def _logger(trt: Any) -> Any:
         def log(self, severity: Any, message: str) -> None:
             if severity <= trt.ILogger.Severity.ERROR:
                 _ERRORS.append(message)
+            if severity <= trt.ILogger.Severity.WARNING:
+                logging.getLogger(__name__).warning("TensorRT: %s", message)
 
     return Logger()
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 import onnx_graphsurgeon as gs
 
-from detrt.graph.flow import MOVERS, SHAPE_READERS, Flow, cone, downstream, producer
+from detrt.graph.flow import MOVERS, SHAPE_READERS, cone, downstream, producer
 from detrt.graph.operator import DOMAIN
 
 Stage = Literal["backbone", "encoder", "query selection", "deformable attention", "rest of the decoder"]
@@ -20,24 +20,26 @@ def _is_attention(node: gs.Node) -> bool:
 
 def stages(graph: gs.Graph) -> dict[str, Stage]:
     """By node name, for the nodes of a sorted graph that work on data. A node with no name has TensorRT's for it."""
-    flow = Flow(graph)
-    nodes = [node for node in graph.nodes if flow.data(node) and node.op not in SHAPE_READERS]
+    live = downstream(graph, graph.inputs, stop=SHAPE_READERS)
+
+    def data(node: gs.Node) -> list[gs.Tensor]:
+        return [tensor for tensor in node.inputs if tensor.name in live]
+
+    nodes = [node for node in graph.nodes if data(node) and node.op not in SHAPE_READERS]
 
     def before(tensors: Iterable[gs.Tensor], through: Callable[[gs.Node], bool] = lambda _: True) -> set[str]:
         def sources(tensor: gs.Tensor) -> list[gs.Tensor]:
             node = producer(tensor)
-            return flow.data(node) if node is not None and through(node) else []
+            return data(node) if node is not None and through(node) else []
 
         return {tensor.name for tensor in cone(tensors, sources)}
 
     attention = [node for node in nodes if _is_attention(node)]
-    feeds_attention = before(tensor for node in attention for tensor in flow.data(node))
+    feeds_attention = before(tensor for node in attention for tensor in data(node))
     top_k = [node for node in nodes if node.op == "TopK" and any(t.name in feeds_attention for t in node.outputs)][:1]
     late = downstream(graph, [t for node in top_k or attention for t in node.outputs], stop=SHAPE_READERS)
     scored = before(tensor for node in top_k for tensor in node.inputs[:1])
-    sampled = before(
-        t for node in attention if node.outputs[0].name in late for t in flow.data(node) if t.name not in late
-    )
+    sampled = before(t for node in attention if node.outputs[0].name in late for t in data(node) if t.name not in late)
     computing = {node.op for node in nodes} - MOVERS - {"GatherElements", "GatherND"}
     picked = downstream(graph, [t for node in top_k for t in node.outputs], stop=computing | SHAPE_READERS)
 

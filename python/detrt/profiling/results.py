@@ -1,6 +1,6 @@
 """What a profile holds, and its tables, which the terminal and the page share."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from detrt.profiling.layers import Group, Layer
@@ -24,10 +24,11 @@ class Run:
     def title(self) -> str:
         return f"batch {self.batch}, {'CUDA graph' if self.cuda_graph else 'no graph'}"
 
-    def warnings(self) -> Iterator[str]:
-        yield from (f"{self.title()}: {warning}" for warning in warnings_about(self.timing))
-        if self.sensed.throttling:
-            yield f"{self.title()}: the GPU was throttled ({', '.join(self.sensed.throttling)})"
+
+def run_warnings(runs: Sequence[Run]) -> Iterator[str]:
+    yield from warnings_about({run.title(): run.timing for run in runs})
+    if throttled := [f"{run.title()}: {', '.join(run.sensed.throttling)}" for run in runs if run.sensed.throttling]:
+        yield f"The GPU was throttled ({'; '.join(throttled)})"
 
 
 @dataclass(frozen=True)
@@ -73,13 +74,14 @@ class Profile:
 
     def tables(self) -> dict[str, Rows]:
         """By title."""
-        latency = [["", "median", "p90", "p95", "p99", "GPU", "upload", "download", "host", "images/s"]]
+        latency = [["", "median", "p90", "p95", "p99", "GPU", "upload", "download", "host", "images/s", "GPU varies"]]
         sensed = [["", "W", "mJ/image", "GPU MHz", "lowest", "memory MHz", "max \N{DEGREE SIGN}C", "throttling"]]
         for run in self.runs:
             t, s = run.timing, run.sensed
             times = (t.latency.median, t.latency.p90, t.latency.p95, t.latency.p99)
             parts = (part.median for part in (t.gpu, t.upload, t.download, t.host))
-            latency.append([run.title(), *(f"{ms:.3f}" for ms in (*times, *parts)), f"{t.images_per_second:.1f}"])
+            rates = f"{t.images_per_second:.1f}", f"{t.gpu.variation:.1%}"
+            latency.append([run.title(), *(f"{ms:.3f}" for ms in (*times, *parts)), *rates])
             energy = s.joules_per_image and s.joules_per_image * 1000
             clocks = (_cell(value, 0) for value in (s.gpu_mhz, s.lowest_gpu_mhz, s.memory_mhz, s.highest_celsius))
             reasons = _MISSING if s.throttling is None else ", ".join(s.throttling) or "none"

@@ -1,6 +1,6 @@
 """Summaries of timed runs, by trtexec's rules, so that figures compare."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -64,13 +64,18 @@ def timing_of(trace: Trace, batch: int) -> Timing:
     return Timing(len(latency), len(latency) * batch / trace.seconds, *summaries)
 
 
-def warnings_about(timing: Timing) -> Iterator[str]:
-    if not timing.gpu.variation <= _UNSTABLE:
-        yield (
-            f"GPU time varies by {timing.gpu.variation:.1%}: stop other work on the GPU, and lock its clocks "
-            "(jetson_clocks, or nvidia-smi --lock-gpu-clocks)"
-        )
-    if timing.host.median > _HOST_BOUND * timing.gpu.median:
-        yield "queuing the work takes about as long as doing it, so the host may leave the GPU idle"
-    if max(timing.upload.median, timing.download.median) >= timing.gpu.median:
-        yield "copies take longer than the work: an engine built with --end-to-end copies a quarter as much"
+def warnings_about(timings: Mapping[str, Timing]) -> Iterator[str]:
+    """Each once, with the titles of the timings that it concerns."""
+    rules: dict[str, Callable[[Timing], bool]] = {
+        f"GPU time varies by over {_UNSTABLE:.1%}: stop other work on the GPU, and lock its clocks with jetson_clocks "
+        "or nvidia-smi --lock-gpu-clocks": lambda t: not t.gpu.variation <= _UNSTABLE,
+        "Queuing the work takes about as long as doing it, so the host may leave the GPU idle": lambda t: (
+            t.host.median > _HOST_BOUND * t.gpu.median
+        ),
+        "Copies take longer than the work: uint8 pixels, as with --end-to-end, are a quarter as large": lambda t: (
+            max(t.upload.median, t.download.median) >= t.gpu.median
+        ),
+    }
+    for warning, applies in rules.items():
+        if titles := [title for title, timing in timings.items() if applies(timing)]:
+            yield f"{warning} ({'; '.join(titles)})"

@@ -1,0 +1,7 @@
+#!/usr/bin/env python3
+"""`detrt detect`."""
+
+from _launch import launch
+
+if __name__ == "__main__":
+    launch("detect")
