@@ -60,7 +60,7 @@ def _deformops(backend: str, folder: Path, job: Job, mode: Mode) -> Settings:
         return registry.msda(*tensors, softmax=not weights, backend=registry.Backend[backend], **options)
 
     if job.device.type == "cpu":
-        return {"its eager backend": partial(run, "EAGER")}
+        return {"its eager backend": lambda: run("EAGER").to(job.value.dtype)}
     if backend == "TRITON":
         return {"": partial(run, backend)}
     if not DEFORMOPS.library(folder).exists():

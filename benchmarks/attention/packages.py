@@ -79,9 +79,11 @@ class Extension:
 @cache
 def _import_library(name: str, path: Path) -> Any:
     spec = importlib.util.spec_from_file_location(name, path.resolve())
-    if spec is None or not path.exists():
+    if spec is None or spec.loader is None or not path.exists():
         raise Missing(f"{path} is not compiled: {_FIX}")
-    return importlib.util.module_from_spec(spec)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
 
 
 _TENSOR = "const at::Tensor&, "
@@ -106,13 +108,13 @@ MMCV = Extension(
 
 
 class Deformops:
-    """A Python package, which compiles its own CUDA kernels and finds them again."""
+    """A Python package, which compiles its own CUDA kernels."""
 
     name = "deformops"
 
     def library(self, folder: Path) -> Path:
-        built = folder / self.name / f"torch-{torch.__version__}"
-        return next(built.glob("*/msda_fp32acc.so"), built / "msda_fp32acc.so")
+        """Where the package looks for a bundled library. Its own cache would not survive a move of the folder."""
+        return folder / self.name / "site/deformops/core/_ext/msda_fp32acc.so"
 
     def download(self, folder: Path) -> None:
         site = folder / self.name / "site"
@@ -120,15 +122,19 @@ class Deformops:
             raise Missing(f"pip did not get {_DEFORMOPS}: {complaint}")
 
     def compile(self, folder: Path) -> None:
-        self.module(folder, "backends.cuda.msda_fp32acc").load(compile="fallback")
+        with TemporaryDirectory() as build:
+            os.environ["TORCH_EXTENSIONS_DIR"] = build
+            self.module(folder, "backends.cuda.msda_fp32acc").load(compile="always")
+            library = self.library(folder)
+            library.parent.mkdir(exist_ok=True)
+            library.with_name("__init__.py").touch()
+            shutil.copy(next(Path(build).rglob(library.name)), library)
 
     def module(self, folder: Path, name: str) -> Any:
-        home = (folder / self.name).resolve()
-        if str(home / "site") not in sys.path:
-            sys.path.append(str(home / "site"))
+        if (site := str((folder / self.name / "site").resolve())) not in sys.path and Path(site).is_dir():
+            sys.path.insert(0, site)
         if sys.version_info < (3, 12) or importlib.util.find_spec(self.name) is None:
             raise Missing(f"deformops needs Python 3.12 or later, and to be installed: {_FIX}")
-        os.environ["TORCH_EXTENSIONS_DIR"] = str(home / f"torch-{torch.__version__}")
         return importlib.import_module(f"{self.name}.{name}")
 
 

@@ -143,7 +143,8 @@ class Job:
     def error(self, output: Tensor) -> float:
         """Relative RMS, and NaN if the output has any."""
         if output.shape != self.expected.shape or output.dtype != self.value.dtype:
-            raise ValueError(f"the output is {output.dtype} {list(output.shape)}, not {list(self.expected.shape)}")
+            wanted = f"{self.value.dtype} {list(self.expected.shape)}"
+            raise ValueError(f"the output is {output.dtype} {list(output.shape)}, not {wanted}")
         return float((output - self.expected).norm() / self.expected.norm())
 
     def least_bytes(self) -> int:

@@ -32,7 +32,8 @@ def test_no_kernel_uses_local_memory(library, architectures):
 
 
 def test_the_fast_variants_move_values_sixteen_bytes_at_a_time(library, architectures):
-    for architecture in sorted({architectures[0], architectures[-1]}):
+    """On an Orin and an H100, or on what the build has: disassembling every architecture takes minutes."""
+    for architecture in sorted({87, 90}.intersection(architectures)) or architectures[:1]:
         kernels = sass.disassemble(library, architecture, r"LayoutI(f|6__half)Li[1-9]")
         assert len(kernels) == 4 * (VARIANTS - 1)
         for name, code in kernels.items():

@@ -73,7 +73,7 @@ def can_run(tensors: Sequence[Tensor], reference: Tensor, levels: int, points: i
 def _is_available(device_type: str) -> bool:
     """A saved graph must run without detrt, so it gets standard operators."""
     is_exporting = getattr(torch.compiler, "is_exporting", bool)  # New in torch 2.7.
-    saving = torch.jit.is_tracing() or torch.onnx.is_in_onnx_export() or is_exporting()
+    saving = torch.jit.is_tracing() or torch.onnx.is_in_onnx_export() or is_exporting()  # type: ignore[attr-defined]
     return not saving and find_library(device_type) is not None
 
 
