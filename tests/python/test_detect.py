@@ -130,6 +130,7 @@ def test_batches_with_holes_give_what_single_images_give(fixed, detector, demo_o
 def test_every_kind_of_input_gives_the_same_boxes(detector, wide, tmp_path):
     wide.save(tmp_path / "Ünï 图.PNG")
     (tmp_path / "notes.txt").write_text("no picture")
+    (tmp_path / "a folder.jpg").mkdir()
     array = np.asarray(wide)
     results = detector([tmp_path, str(tmp_path / "Ünï 图.PNG"), wide, array, np.stack([array, array]), iter([wide])])
     assert [Path(boxes.image).name for boxes in results] == ["Ünï 图.PNG"] * 2 + [f"image {n}" for n in range(2, 7)]

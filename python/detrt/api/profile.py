@@ -9,6 +9,7 @@ from detrt.engine import loading, manifest
 from detrt.engine.loading import Loadable
 from detrt.engine.manifest import Manifest
 from detrt.engine.packages import require_packages
+from detrt.errors import InputError
 from detrt.files import staged
 from detrt.graph import onnx_file
 from detrt.graph.runtime import Arrays
@@ -37,6 +38,8 @@ def profile(
 ) -> Profile:
     """Time an engine at each batch, with and without a CUDA graph, and layer by layer. `html` is a page to write."""
     options, path = validated(options or ProfileOptions()), Path(engine)
+    if path.suffix.lower() == ".onnx":
+        raise InputError(f"{path} is not an engine: make one with detrt build")
     stored = manifest.load(path)
     batches = sorted(set(options.batches or sweep(stored.batch)))
     for batch in batches:

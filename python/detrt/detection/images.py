@@ -40,7 +40,8 @@ def find_images(path: Path) -> list[Path]:
     if not path.is_dir():
         raise InputError(f"{path}: no such folder")
     suffixes = _suffixes().keys() | _CAMERA_SUFFIXES
-    found = sorted(p for p in path.iterdir() if p.suffix.lower() in suffixes and not p.name.startswith("."))
+    named = (p for p in path.iterdir() if p.suffix.lower() in suffixes and not p.name.startswith("."))
+    found = sorted(p for p in named if not p.is_dir())
     if not found:
         raise InputError(f"{path}: the folder holds no images")
     return found
@@ -150,6 +151,7 @@ def preprocess_into(planes: NDArray[Any], image: Image.Image, how: Preprocessing
             np.multiply(pixels, np.float32(how.scale), out=plane)
         else:
             np.divide(pixels * np.float32(how.scale) - np.float32(mean), np.float32(std), out=plane)
+        del pixels  # Holding two bands makes malloc give pages back and fault them in again, at thrice the time.
 
 
 def preprocess(image: Image.Image, size: tuple[int, int], how: Preprocessing) -> NDArray[np.float32]:

@@ -19,8 +19,9 @@ PLAN = "model.plan"
 
 def model_config(name: str, made: Manifest, options: TritonOptions) -> Any:
     """The configuration, in Triton's own schema."""
+    every = (*made.inputs.values(), *made.outputs.values())
     # Triton's batches start at 1, and every tensor must have a row for each image.
-    batching = made.batch.min == 1 and all(t.free_batch for t in (*made.inputs.values(), *made.outputs.values()))
+    batching = made.batch.min == 1 and all(given.free_batch and given.shape[1:] for given in every)
 
     def described(tensors: Mapping[str, Input]) -> list[dict[str, object]]:
         return [

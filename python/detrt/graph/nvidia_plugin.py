@@ -9,6 +9,7 @@ import onnx_graphsurgeon as gs
 from detrt.errors import InputError
 from detrt.graph import onnx_file, portable
 from detrt.graph.editor import Editor
+from detrt.graph.inputs import model_inputs
 from detrt.graph.operator import DOMAIN, FUSED
 from detrt.graph.probe import Probe
 
@@ -19,14 +20,12 @@ def with_nvidia_plugin(swapped: onnx.ModelProto, plugin_version: str) -> onnx.Mo
     """Only TensorRT runs the result. The plugin takes one float type throughout, so FP16 locations are rounded."""
     graph = onnx_file.to_graph(swapped)
     nodes = [node for node in graph.nodes if node.domain == DOMAIN]
-    probe, editor = Probe(graph, [tensor for node in nodes for tensor in node.inputs]), Editor(graph)
+    probe, editor = Probe(graph, model_inputs(swapped)), Editor(graph)
     for node in nodes:
-        result = node.outputs[0]
         output = editor.add(
             NVIDIA_PLUGIN, _inputs(editor, node, probe), plugin_version=plugin_version, plugin_namespace=""
         )
-        editor.detach(result)
-        editor.reshape(output, (0, 0, node.attrs["heads"] * node.attrs["channels"])).inputs[0].outputs = [result]
+        editor.take_over(node.outputs[0], editor.reshape(output, (0, 0, node.attrs["heads"] * node.attrs["channels"])))
     editor.finish()
     model = onnx_file.to_model(graph, like=swapped)
     portable.remove_functions(model)

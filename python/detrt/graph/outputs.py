@@ -3,6 +3,7 @@
 import onnx
 
 from detrt.graph import onnx_file
+from detrt.graph.inputs import model_inputs
 from detrt.graph.probe import Probe
 from detrt.shapes import Input
 
@@ -13,7 +14,7 @@ def model_outputs(model: onnx.ModelProto) -> dict[str, Input]:
     shapes = {name: tuple(dim.dim_value or None for dim in tensor.shape.dim) for name, tensor in tensors.items()}
     if not all(shape and None not in shape[1:] for shape in shapes.values()):
         graph = onnx_file.to_graph(model)
-        probe = Probe(graph, [])
+        probe = Probe(graph, model_inputs(model))
         for tensor in graph.outputs:
             sides = zip(probe.shape(tensor), probe.shape_at_one(tensor), strict=False)
             shapes[tensor.name] = tuple(side if side == at_one else None for side, at_one in sides)

@@ -22,7 +22,7 @@ _NAME_WIDTH = 70
 
 
 def _batches(text: str) -> tuple[int, ...]:
-    return tuple(map(int, text.split(",")))
+    return tuple(click.INT(part) for part in text.split(","))
 
 
 @click.command()
