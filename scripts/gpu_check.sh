@@ -39,7 +39,7 @@ kernels() {
   step kernels-and-graph-capture 90 $work/detrt_gpu_check
   step session 60 python3 tests/gpu/check_session.py $work/libdetrt_kernels.so
   command -v compute-sanitizer >/dev/null || { skip compute-sanitizer "it is not installed" && return; }
-  for tool in memcheck initcheck synccheck; do
+  for tool in memcheck racecheck initcheck synccheck; do
     step "$tool" 45 compute-sanitizer --tool $tool --error-exitcode 1 $work/detrt_gpu_check --quick
   done
 }

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from detrt.api.detect import Detector, UnreadableImagesError, detect
     from detrt.api.evaluate import evaluate
     from detrt.api.export import export
+    from detrt.api.inspect import inspect
     from detrt.api.parity import check_parity
     from detrt.api.plugin import build_plugin
     from detrt.api.profile import profile
@@ -63,6 +64,7 @@ __all__ = [
     "doctor",
     "evaluate",
     "export",
+    "inspect",
     "profile",
     "swap",
     "write_triton_model",
@@ -81,6 +83,7 @@ _HOMES = {
     "check_parity": "api.parity",
     "doctor": "engine.doctor",
     "export": "api.export",
+    "inspect": "api.inspect",
     "swap": "api.swap",
 }
 

@@ -8,6 +8,8 @@ from detrt.errors import InputError
 
 MAX_SIDE = 4096
 MAX_BATCH = 1024
+MAX_INPUT_ELEMENTS = 2**28
+"""For an input at its smallest batch."""
 MAX_ELEMENTS = 2**31 - 1
 """TensorRT's limit for one tensor."""
 

@@ -1,7 +1,9 @@
 """Models with random weights in which the attention matters, made and exported by transformers itself."""
 
+import os
 import warnings
 from collections import Counter
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -78,30 +80,27 @@ class _Outputs(torch.nn.Module):
         super().__init__()
         self.model = model
 
-    def forward(self, pixel_values):
-        outputs = self.model(pixel_values)
+    def forward(self, pixel_values, pixel_mask=None):
+        outputs = self.model(pixel_values, pixel_mask)
         return outputs.logits, outputs.pred_boxes
 
 
-def export_module(module, inputs, path, outputs, dynamic=True, opset=17):
-    axes = {name: {0: "batch"} for name in (*inputs, *outputs)} if dynamic else None
-    with warnings.catch_warnings():
+def export_module(module, inputs, path, outputs, dynamic=True, opset=17, dynamo=False):
+    if dynamo:
+        axes = {"dynamic_shapes": [{0: "batch"}] * len(inputs) if dynamic else None, "verbose": False}
+    else:
+        axes = {"dynamic_axes": {name: {0: "batch"} for name in (*inputs, *outputs)} if dynamic else None}
+    with warnings.catch_warnings(), mock.patch.dict(os.environ, TRANSFORMERS_DISABLE_TORCH_CHECK="1"):
         warnings.simplefilter("ignore")
+        names = {"input_names": list(inputs), "output_names": outputs}
         torch.onnx.export(
-            module.eval(),
-            tuple(inputs.values()),
-            path,
-            input_names=list(inputs),
-            output_names=outputs,
-            dynamic_axes=axes,
-            opset_version=opset,
-            dynamo=False,
+            module.eval(), tuple(inputs.values()), path, opset_version=opset, dynamo=dynamo, **names, **axes
         )
     return path
 
 
-def export_transformers(model, path, size=(96, 128), batch=2, **settings):
-    inputs = {"pixel_values": pictures(batch, size)}
+def export_transformers(model, path, size=(96, 128), batch=2, mask=False, **settings):
+    inputs = {"pixel_values": pictures(batch, size)} | ({"pixel_mask": torch.ones(batch, *size).long()} if mask else {})
     return export_module(_Outputs(model), inputs, path, ["logits", "pred_boxes"], **settings)
 
 

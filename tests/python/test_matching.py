@@ -2,6 +2,8 @@
 
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from torch.nn import functional
 
 import detrt
@@ -73,6 +75,18 @@ SPELLINGS = {
     "clamped locations": (PLAIN, {"grid": lambda x: 2 * x.clamp(0.1, 0.9) - 1}),
     "a clamped grid": (PLAIN, {"grid": lambda x: (2 * x - 1).clamp(-0.8, 0.8)}),
     "a shifted grid": (PLAIN, {"grid": lambda x: 2 * x - 0.99}),
+    "a formula for each level": (PLAIN, {"split": lambda x: (x[:, :, :3].tanh(), x[:, :, 3:, [1, 0]])}),
+    "maps that are no runs of tokens": (FUSED, {"maps": lambda x: x.transpose(2, 3)}),
+    "queries last": (FUSED, {"output": lambda x: x.reshape(-1, HEADS, CHANNELS, QUERIES)}),
+    "a running sum": (
+        FUSED,
+        {"sum": lambda s, w: sum((torch.cat(s, -1) * w).unbind(-1), torch.zeros(CHANNELS, QUERIES))},
+    ),
+    "a matrix product": (
+        FUSED,
+        {"sum": lambda s, w: (torch.cat(s, -1).transpose(1, 2) @ w.permute(0, 2, 3, 1))[..., 0].transpose(1, 2)},
+    ),
+    "weights made after the heads move": (PLAIN, {"sum": lambda s, w: (torch.cat(s, -1) * w.sqrt()).sum(-1)}),
 }
 
 
@@ -90,14 +104,13 @@ NEAR_MISSES = {
     "nearest": ("samples by nearest", {"how": {"mode": "nearest"}}),
     "border": ("pads by border", {"how": {"padding_mode": "border"}}),
     "corners": ("align_corners", {"how": {"align_corners": True}}),
-    "transposed maps": ("not runs of tokens", {"maps": lambda x: x.transpose(2, 3)}),
     "levels merged in reverse": ("not the sum", {"sum": lambda s, w: (torch.cat(s[::-1], -1) * w).sum(-1)}),
     "maximum": ("not the sum", {"sum": lambda s, w: (torch.cat(s, -1) * w).amax(-1)}),
-    "no weights": ("no sum by computed weights", {"sum": lambda s, w: torch.cat(s, -1).sum(-1) + w.sum(-1)}),
-    "x and y exchanged for one level": ("locations", {"split": lambda x: (x[:, :, :3], x[:, :, 3:, [1, 0]])}),
-    "heads and channels exchanged": (
+    "no weights": ("no weighted sum", {"sum": lambda s, w: torch.cat(s, -1).sum(-1) + w.sum(-1)}),
+    "weights of other queries": ("not the sum", {"sum": lambda s, w: (torch.cat(s, -1).flip(2) * w).sum(-1)}),
+    "a sum over queries": (
         "not the sum",
-        {"output": lambda x: x.reshape(-1, HEADS, CHANNELS, QUERIES).permute(0, 3, 2, 1).flatten(2)},
+        {"sum": lambda s, w: (torch.cat(s, -1) * w).sum(2)[..., :1].repeat(1, 1, QUERIES)},
     ),
 }
 
@@ -131,3 +144,47 @@ def test_references_a_mask_and_unequal_points_stay_fused(reference, tmp_path):
     swapped = swap(module, inputs, tmp_path)
     assert operators(swapped)[FUSED] == 1
     assert_close(run_onnx(swapped, **inputs), [module(**inputs)], 1e-5)
+
+
+class Shared(Attention):
+    def forward(self, *inputs):
+        kept = []
+        self.changes["weights"] = lambda x: kept.append(x.softmax(-1)) or kept[0]
+        return super().forward(*inputs) + kept[0].amax((2, 3))[..., None]
+
+
+def test_weights_with_another_reader_take_the_plain_form(tmp_path):
+    swapped = swap(Shared(), inputs_of(2), tmp_path)
+    assert (operators(swapped)[PLAIN], operators(swapped)["Softmax"]) == (1, 1)
+    assert_close(run_onnx(swapped, **inputs_of(3)), [Shared()(*inputs_of(3).values())], 1e-5)
+
+
+@settings(max_examples=8)
+@given(
+    levels=st.lists(st.tuples(st.integers(1, 6), st.integers(1, 6), st.integers(1, 4)), min_size=1, max_size=5),
+    heads=st.integers(1, 3),
+    channels=st.integers(1, 5),
+    queries=st.integers(1, 4),
+    dynamic=st.booleans(),
+)
+@torch.no_grad()
+def test_any_sizes(levels, heads, channels, queries, dynamic, tmp_path_factory):
+    class Sized(MSDeformableAttention):
+        def forward(self, query, reference, value):
+            return super().forward(query, reference, value, [level[:2] for level in levels])
+
+    torch.manual_seed(0)
+    width, tokens, folder = heads * channels, sum(h * w for h, w, _ in levels), tmp_path_factory.mktemp("sizes")
+    module = Sized(width, heads, len(levels), [level[2] for level in levels])
+    for parameter in module.parameters():
+        parameter.normal_()
+    inputs = {
+        "query": torch.randn(2, queries, width),
+        "reference": torch.rand(2, queries, 1, 4),
+        "value": torch.randn(2, tokens, width),
+    }
+    swapped = detrt.swap(
+        export_module(module, inputs, folder / "in.onnx", ["out"], dynamic), folder / "out.onnx"
+    ).output
+    assert (operators(swapped)[FUSED], operators(swapped)["GridSample"]) == (1, 0)
+    assert_close(run_onnx(swapped, **inputs), [module(**inputs)], 1e-3)

@@ -58,7 +58,8 @@ def apply(graph, tensor, op, values, name):
 def change_output(graph, index, op, values):
     output = graph.outputs[index]
     name, output.name = output.name, "sound"
-    graph.outputs[index] = apply(graph, output, op, values, name)
+    graph.outputs[index] = apply(graph, output, op, values, "faulty")
+    graph.outputs[index].name = name
 
 
 def swap_levels(graph):

@@ -11,6 +11,7 @@ from detrt import SwapOptions
 from detrt.graph import onnx_file
 from detrt.graph.flow import is_float
 from detrt.graph.precision import precision_of, with_precision
+from detrt.graph.work import multiply_adds
 from detrt.model.attention import MSDeformableAttention
 from detrt.parity.cpu import cpu_function
 from models import export_module, pictures
@@ -41,10 +42,12 @@ def test_products_are_fp16_and_geometry_is_fp32(demo_onnx, tmp_path):
 
     assert {dtype for inputs in types("Conv", "MatMul", "Gemm") for dtype in inputs} == {"float16"}
     assert types("MSDeformableAttention") == {("float16", "float16", "float16", "float32")}
-    assert types("Log") == {("float32",)}
+    assert types("Clip") == {("float32",) * 3}
     assert types("LayerNormalization") == {("float32",) * 3}
     assert {str(tensor.dtype) for tensor in (*graph.inputs, *graph.outputs)} == {"float32"}
     assert undone_casts(onnx.load(result.output)) == result.overflowing == []
+    work = multiply_adds(onnx.load(result.output))
+    assert work["float16"] >= 0.95 * work.total()
     assert detrt.check_parity("demo", result.output).passed
 
 

@@ -48,7 +48,7 @@ def test_each_form_keeps_its_results_and_swaps_again_unchanged(demo_onnx, tmp_pa
     assert_close(run_onnx(onnx_file.load(once), images=images), run_onnx(demo_onnx, images=images), 1e-3)
     twice = detrt.swap(once, tmp_path / "twice.onnx", options)
     assert twice.attention_nodes == 3
-    assert operators(twice.output) == operators(model)
+    assert twice.output.read_bytes() == once.read_bytes()
 
 
 def test_external_weights_are_read_and_never_overwritten(demo_onnx, tmp_path):

@@ -7,11 +7,24 @@ from typing import NoReturn
 
 import click
 
-from detrt.cli.commands import build, compare, detect, doctor, evaluate, export, parity, plugin, profile, swap, triton
+from detrt.cli.commands import (
+    build,
+    compare,
+    detect,
+    doctor,
+    evaluate,
+    export,
+    inspect,
+    parity,
+    plugin,
+    profile,
+    swap,
+    triton,
+)
 from detrt.cli.output import print_json
 from detrt.errors import DetrtError, InputError, MachineError
 
-_COMMANDS = [build.build, export.export, swap.swap, parity.parity, plugin.plugin, doctor.doctor]
+_COMMANDS = [build.build, export.export, swap.swap, inspect.inspect, parity.parity, plugin.plugin, doctor.doctor]
 _COMMANDS += [detect.detect, evaluate.evaluate, profile.profile, compare.compare, triton.triton]
 
 

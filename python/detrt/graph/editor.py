@@ -64,6 +64,11 @@ class Editor:
         outputs[next(i for i, output in enumerate(outputs) if output is tensor)] = stand_in
         return stand_in
 
+    def take_over(self, old: gs.Variable, new: gs.Variable) -> None:
+        """Have the producer of `new`, which nothing reads, write `old`. Names and graph outputs stay as they are."""
+        self.detach(old)
+        new.inputs[0].outputs = [old]
+
     def replace(self, old: gs.Tensor, new: gs.Tensor) -> None:
         """Have every node that reads `old` read `new`."""
         for node in list(old.outputs):

@@ -6,6 +6,9 @@ import numpy as np
 import onnx_graphsurgeon as gs
 
 SHAPE_READERS = frozenset({"Shape", "Size"})
+_SEQUENCE_MAKERS = frozenset(
+    {"SequenceConstruct", "SequenceEmpty", "SequenceErase", "SequenceInsert", "SplitToSequence"}
+)
 QUANTIZERS = frozenset({"QuantizeLinear", "DequantizeLinear"})
 MOVERS = frozenset(
     {"Cast", "Concat", "ConcatFromSequence", "Expand", "Flatten", "Gather", "Identity", "Reshape", "SequenceAt"}
@@ -23,7 +26,9 @@ def is_float(tensor: gs.Tensor) -> bool:
 
 
 def is_sequence(tensor: gs.Tensor) -> bool:
-    return getattr(tensor, "type", None) == "sequence_type"
+    return any(
+        node.op in _SEQUENCE_MAKERS or (node.op == "Identity" and is_sequence(node.inputs[0])) for node in tensor.inputs
+    )
 
 
 def cone(tensors: Iterable[gs.Tensor], sources: Callable[[gs.Tensor], Iterable[gs.Tensor]]) -> list[gs.Tensor]:
@@ -63,21 +68,25 @@ def downstream(graph: gs.Graph, start: Iterable[gs.Tensor], stop: Collection[str
     return names
 
 
+def float_inputs(node: gs.Node) -> list[gs.Tensor]:
+    return [tensor for tensor in node.inputs if is_float(tensor) or is_sequence(tensor)]
+
+
+def before(tensors: Iterable[gs.Tensor], through: Collection[str]) -> list[gs.Tensor]:
+    """The tensors and the floats that reach them through these operators alone, earliest first."""
+
+    def sources(tensor: gs.Tensor) -> list[gs.Tensor]:
+        node = producer(tensor)
+        return float_inputs(node) if node is not None and node.op in through else []
+
+    return [tensor for tensor in cone(tensors, sources) if not is_sequence(tensor)]
+
+
 class Flow:
     """Tells data, which follows the inputs' values, from constants and from arithmetic on shapes."""
 
     def __init__(self, graph: gs.Graph) -> None:
-        self._live = downstream(graph, graph.inputs, stop=SHAPE_READERS)
+        self._data = downstream(graph, graph.inputs, stop=SHAPE_READERS)
 
-    def data(self, node: gs.Node) -> list[gs.Tensor]:
-        """The node's inputs that are data."""
-        return [tensor for tensor in node.inputs if tensor.name in self._live]
-
-    def before(self, tensors: Iterable[gs.Tensor], through: Collection[str]) -> list[gs.Tensor]:
-        """The tensors and the data that reaches them through these operators alone, earliest first."""
-
-        def sources(tensor: gs.Tensor) -> list[gs.Tensor]:
-            node = producer(tensor)
-            return self.data(node) if node is not None and node.op in through else []
-
-        return [tensor for tensor in cone(tensors, sources) if is_float(tensor) and not is_sequence(tensor)]
+    def is_data(self, tensor: gs.Tensor) -> bool:
+        return tensor.name in self._data

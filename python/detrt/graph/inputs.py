@@ -6,22 +6,35 @@ from collections.abc import Mapping
 import onnx
 
 from detrt.errors import InputError
-from detrt.shapes import MAX_BATCH, MAX_ELEMENTS, BatchRange, Input, Shapes, format_shape, smallest_batch
+from detrt.shapes import (
+    MAX_BATCH,
+    MAX_ELEMENTS,
+    MAX_INPUT_ELEMENTS,
+    BatchRange,
+    Input,
+    Shapes,
+    format_shape,
+    smallest_batch,
+)
+
+
+def declared(value: onnx.ValueInfoProto) -> Input:
+    """The type and shape that the file states for an input or output."""
+    tensor = value.type.tensor_type
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name if tensor.elem_type else "unknown"
+    return Input(dtype, tuple(dim.dim_value if dim.dim_value > 0 else None for dim in tensor.shape.dim))
 
 
 def model_inputs(model: onnx.ModelProto) -> dict[str, Input]:
     weights = {tensor.name for tensor in model.graph.initializer}
-    inputs = {}
-    for value in model.graph.input:
-        if value.name in weights:
-            continue
-        tensor = value.type.tensor_type
-        if not tensor.elem_type or not tensor.shape.dim:
-            raise InputError(f"the input {value.name!r} is not a tensor with a stated type and rank")
-        shape = tuple(dim.dim_value if dim.dim_value > 0 else None for dim in tensor.shape.dim)
-        inputs[value.name] = Input(onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name, shape)
+    inputs = {value.name: declared(value) for value in model.graph.input if value.name not in weights}
     if not inputs:
         raise InputError("the graph has no inputs")
+    for name, given in inputs.items():
+        if given.dtype == "unknown" or not given.shape:
+            raise InputError(f"the input {name!r} is not a tensor with a stated type and rank")
+        if (elements := math.prod(given.at_batch(1))) > MAX_INPUT_ELEMENTS:
+            raise InputError(f"the input {name!r} has {elements} elements, and may have at most {MAX_INPUT_ELEMENTS}")
     return inputs
 
 

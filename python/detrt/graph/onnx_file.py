@@ -1,5 +1,7 @@
 """Reading an ONNX file, its description, and passing it through onnx-graphsurgeon whole."""
 
+import math
+from collections.abc import Iterable
 from pathlib import Path
 
 import onnx
@@ -14,6 +16,7 @@ from detrt.graph import portable
 from detrt.graph.operator import DOMAIN, DOMAIN_VERSION
 
 DESCRIPTION_KEY = "detrt.description"
+_SMALL_CONSTANT = 256
 _DESCRIPTION = TypeAdapter(Description)
 
 
@@ -63,12 +66,29 @@ def to_graph(model: onnx.ModelProto) -> gs.Graph:
     """A sorted graph whose tensors have types, with the file's own functions inlined."""
     if others := [(function.domain, function.name) for function in model.functions if function.domain != DOMAIN]:
         model = onnx.inliner.inline_selected_functions(model, others)
+    graph = gs.import_onnx(model)
+    graph.functions.clear()
+    graph.toposort().cleanup()
+    tensors = graph.tensors()
+    for value in _inferred_types(model, graph):
+        if (tensor := tensors.get(value.name)) is None or not tensor.inputs:
+            continue
+        if element := value.type.tensor_type.elem_type or value.type.sequence_type.elem_type.tensor_type.elem_type:
+            tensor.dtype = onnx.helper.tensor_dtype_to_np_dtype(element)
+    return graph
+
+
+def _inferred_types(model: onnx.ModelProto, graph: gs.Graph) -> Iterable[onnx.ValueInfoProto]:
+    """Inference copies the model several times, so it is given one whose weights are inputs."""
+    skeleton = graph.copy()
+    for tensor in skeleton.tensors().values():
+        if isinstance(tensor, gs.Constant) and math.prod(tensor.shape) > _SMALL_CONSTANT:
+            skeleton.inputs.append(tensor.to_variable(tensor.dtype, tensor.shape))
+            tensor.type = "tensor_type"
     try:
-        typed = onnx.shape_inference.infer_shapes(model)
+        return onnx.shape_inference.infer_shapes(to_model(skeleton, like=model)).graph.value_info
     except onnx.shape_inference.InferenceError as error:
         raise InputError(f"the graph is not valid ONNX: {first_line(error)}") from error
-    portable.remove_functions(typed)
-    return gs.import_onnx(typed).toposort().cleanup()
 
 
 def to_model(graph: gs.Graph, like: onnx.ModelProto | None = None) -> onnx.ModelProto:

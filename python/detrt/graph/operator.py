@@ -1,5 +1,6 @@
 """The two node types and their attributes, as docs/operator.md defines them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,8 @@ PLAIN = "MSDeformableSampling"
 MAX_LEVELS = 8
 MAX_POINTS = 64
 
+COLUMN_ATTRIBUTES = ("value_column", "offsets_column", "logits_column")
+"""For the first three inputs. The plain form has the first alone."""
 GEOMETRY_INPUT = {FUSED: 3, PLAIN: 1}
 """The input that is FP32 whatever the others are."""
 
@@ -31,6 +34,15 @@ class Attention:
     @property
     def op_type(self) -> str:
         return PLAIN if self.point_scales is None else FUSED
+
+    @classmethod
+    def from_attributes(cls, stored: Mapping[str, Any]) -> "Attention":
+        def pairs(name: str) -> tuple[tuple[Any, Any], ...]:
+            return tuple(zip(stored[name][::2], stored[name][1::2], strict=True))
+
+        tables = pairs("level_shapes"), tuple(stored["level_starts"]), tuple(stored["point_levels"])
+        scales = pairs("point_scales") if "point_scales" in stored else None
+        return cls(stored["heads"], stored["channels"], *tables, scales, *(stored.get(c, 0) for c in COLUMN_ATTRIBUTES))
 
     def attributes(self) -> dict[str, Any]:
         """The ONNX attributes, with the two by which TensorRT's parser looks up a plugin."""

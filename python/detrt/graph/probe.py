@@ -1,20 +1,18 @@
 """Real shapes, from running the model. ONNX's own shape inference loses them in most exports."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
-import onnx
 import onnx_graphsurgeon as gs
 
 from detrt.errors import InputError
-from detrt.graph import onnx_file, runtime
-from detrt.graph.flow import SHAPE_READERS
-from detrt.graph.inputs import model_inputs
+from detrt.graph.editor import Editor
+from detrt.graph.flow import is_sequence
+from detrt.graph.runtime import RunError
 from detrt.graph.subgraph import Subgraph, cut
-from detrt.shapes import Shape
-
-_SUFFIX = "/detrt/shape"
+from detrt.graph.taps import watch
+from detrt.shapes import Input, Shape
 
 
 class BakedBatchError(InputError):
@@ -22,49 +20,79 @@ class BakedBatchError(InputError):
 
 
 class Probe:
-    """The shapes of `tensors`, and of every tensor whose shape the graph reads.
+    """The shapes of the tensors that the graph has now.
 
     A free batch is run at 1 and at 2, and `batch` is then 2, so that images that mix are seen.
     """
 
-    def __init__(self, graph: gs.Graph, tensors: Iterable[gs.Tensor]) -> None:
+    def __init__(self, graph: gs.Graph, inputs: Mapping[str, Input]) -> None:
         self._graph = graph
-        read = [node.inputs[0] for node in graph.nodes if node.op in SHAPE_READERS]
-        names = list(dict.fromkeys(tensor.name for tensor in (*tensors, *read, *graph.outputs)))
-        model = onnx_file.to_model(graph)
-        del model.graph.output[:]
-        for name in names:
-            model.graph.node.append(onnx.helper.make_node("Shape", [name], [name + _SUFFIX]))
-            model.graph.output.append(onnx.helper.make_empty_tensor_value_info(name + _SUFFIX))
-        session = runtime.open_session(model)
-        inputs = model_inputs(model)
+        hollow, names = _hollow(graph), graph.tensors().keys()
+        typed = [t for t in hollow.tensors().values() if isinstance(t, gs.Variable) and t.dtype is not None]
+        run = watch(hollow, [tensor for tensor in typed if tensor.name in names and not is_sequence(tensor)], "shape")
 
         def shapes_at(batch: int) -> dict[str, Shape]:
             feeds = {name: np.ones(given.at_batch(batch), given.dtype) for name, given in inputs.items()}
-            results = runtime.run(session, feeds)
-            return {name: tuple(results[name + _SUFFIX].tolist()) for name in names}
+            return {name: tuple(shape.tolist()) for name, shape in run(feeds).items()}
 
-        first = next(iter(inputs.values()))
-        self.batch = first.at_batch(2)[0]
-        if not first.free_batch:
+        self.first = next(iter(inputs.values()))
+        self.batch = self.first.at_batch(2)[0]
+        if not self.first.free_batch:
             self._shapes = self._at_one = shapes_at(self.batch)
             return
-        try:
-            self._at_one, self._shapes = shapes_at(1), shapes_at(2)
-        except runtime.RunError as error:
-            raise BakedBatchError(str(error)) from error
-        if all(self._at_one[tensor.name] == self._shapes[tensor.name] for tensor in graph.outputs):
+        found, failures = [], []
+        for batch in (1, 2):
+            try:
+                found.append(shapes_at(batch))
+            except RunError as error:
+                failures.append(f"at batch {batch}, {error}")
+        if failures:
+            raise BakedBatchError(failures[0])
+        self._at_one, self._shapes = found
+        if all(self.shape_at_one(tensor) == self.shape(tensor) for tensor in graph.outputs if self.knows(tensor)):
             raise BakedBatchError("its outputs have the same size at batches 1 and 2")
 
+    def knows(self, tensor: gs.Tensor) -> bool:
+        return isinstance(tensor, gs.Constant) or tensor.name in self._shapes
+
     def shape(self, tensor: gs.Tensor) -> Shape:
-        return self._shapes[tensor.name]
+        return tuple(tensor.shape) if isinstance(tensor, gs.Constant) else self._shapes[tensor.name]
 
     def size(self, tensor: gs.Tensor) -> int:
         return math.prod(self.shape(tensor))
 
     def shape_at_one(self, tensor: gs.Tensor) -> Shape:
         """The shape at a batch of 1. With a fixed batch it is `shape`."""
-        return self._at_one[tensor.name]
+        return self._at_one.get(tensor.name) or self.shape(tensor)
+
+    def free_shape(self, tensor: gs.Tensor) -> list[int]:
+        """The shape for a Reshape, with -1 for the side that follows the batch."""
+        sides = zip(self.shape(tensor), self.shape_at_one(tensor), strict=False)
+        return [side if side == at_one else -1 for side, at_one in sides]
+
+    def rename(self, tensor: gs.Tensor, name: str) -> None:
+        if self.knows(tensor):
+            self._shapes[name], self._at_one[name] = self.shape(tensor), self.shape_at_one(tensor)
+        tensor.name = name
 
     def cut(self, inputs: Sequence[gs.Tensor], outputs: Sequence[gs.Tensor]) -> Subgraph | None:
         return cut(self._graph, inputs, outputs, self._shapes)
+
+
+def _hollow(graph: gs.Graph) -> gs.Graph:
+    """A copy with the same shapes that runs fast: each product works on one channel, which is then repeated."""
+    copy = graph.copy()
+    editor = Editor(copy)
+    for node in list(copy.nodes):
+        if node.op not in ("Conv", "MatMul") or not isinstance(weight := node.inputs[1], gs.Constant):
+            continue
+        data, result, rank = node.inputs[0], node.outputs[0], len(weight.shape)
+        if data.dtype is None or (node.op == "MatMul" and rank != 2):
+            continue
+        axis, repeats = (1, [weight.shape[0], *[1] * (rank - 2)]) if node.op == "Conv" else (-1, [weight.shape[1]])
+        channel = editor.add("Slice", [data, *(editor.constant(np.array([n], np.int64)) for n in (0, 1, axis))])
+        node.inputs = [channel, editor.constant(np.zeros((1, 1, *weight.shape[2:]), weight.dtype))]
+        node.attrs.pop("group", None)
+        editor.add("Expand", [editor.detach(result), editor.constant(np.array(repeats, np.int64))], result)
+    editor.finish()
+    return copy

@@ -1,5 +1,6 @@
 """Running a model in ONNX Runtime, on the CPU."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -14,6 +15,8 @@ from detrt.errors import InputError, first_line
 Arrays = dict[str, NDArray[Any]]
 
 _FAILURES = (state.Fail, state.InvalidArgument, state.InvalidGraph, state.NotImplemented, state.RuntimeException)
+_NOISE = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : |Non-zero status code returned |/onnxruntime_src/\S+ .*?\) ")
+"""Status codes, and places in ONNX Runtime's own source."""
 _FATAL_ONLY = 4
 
 
@@ -26,7 +29,8 @@ def explained_failures() -> Iterator[None]:
     try:
         yield
     except _FAILURES as error:
-        raise RunError(f"ONNX Runtime cannot run the graph: {first_line(error)}") from error
+        message = first_line(Exception(_NOISE.sub("", str(error))))
+        raise RunError(f"ONNX Runtime cannot run the graph: {message}") from error
 
 
 def open_session(

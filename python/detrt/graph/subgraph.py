@@ -22,17 +22,17 @@ def shape_result(node: gs.Node, shape: Sequence[int]) -> NDArray[np.int64]:
 
 
 class Subgraph:
-    """A function from `inputs` to `outputs`, in FP32 whatever the graph's types."""
+    """A function from `inputs` to `outputs`, in FP32 where the graph has FP16."""
 
     def __init__(self, graph: gs.Graph, inputs: Sequence[gs.Tensor], outputs: Sequence[gs.Tensor]) -> None:
-        self._shapes = {tensor.name: tensor.shape for tensor in inputs}
+        self._inputs = inputs
         self._outputs = [tensor.name for tensor in outputs]
         self._session = runtime.open_session(onnx_file.to_model(graph), optimize=False)
 
     def __call__(self, *arrays: NDArray[Any]) -> list[NDArray[Any]]:
         """Each array has its input's elements in order, in any shape."""
-        pairs = zip(self._shapes.items(), arrays, strict=True)
-        feeds = {name: np.ascontiguousarray(array, np.float32).reshape(shape) for (name, shape), array in pairs}
+        pairs = zip(self._inputs, arrays, strict=True)
+        feeds = {t.name: np.ascontiguousarray(array, t.dtype).reshape(t.shape) for t, array in pairs}
         results = runtime.run(self._session, feeds)
         return [results[name] for name in self._outputs]
 
@@ -50,16 +50,22 @@ def cut(
     if not fed <= names or any(tensor.name in names - fed for tensor in graph.inputs):
         return None
 
+    def shape_of(tensor: gs.Tensor) -> Sequence[int] | None:
+        return tensor.shape if isinstance(tensor, gs.Constant) else shapes.get(tensor.name)
+
     copies: dict[str, gs.Tensor] = {"": gs.Variable.empty()}
     nodes = []
     for tensor in needed:
         node = producer(tensor)
         if tensor.name in fed:
-            copies[tensor.name] = gs.Variable(tensor.name, np.dtype(np.float32), shapes[tensor.name])
+            dtype = np.float32 if tensor.dtype == np.float16 else tensor.dtype
+            copies[tensor.name] = gs.Variable(tensor.name, np.dtype(dtype), shape_of(tensor))
         elif node is None:
             copies[tensor.name] = tensor.copy()
         elif node.op in SHAPE_READERS:
-            copies[tensor.name] = gs.Constant(tensor.name, shape_result(node, shapes[node.inputs[0].name]))
+            if (shape := shape_of(node.inputs[0])) is None:
+                return None
+            copies[tensor.name] = gs.Constant(tensor.name, shape_result(node, shape))
         elif any(output.name in fed for output in node.outputs) or any(True for _ in node.subgraphs()):
             return None
         elif tensor.name not in copies:
@@ -69,7 +75,7 @@ def cut(
     new_inputs = [copies[tensor.name] for tensor in inputs]
     new_outputs = {tensor.name: copies[tensor.name] for tensor in outputs}
     for tensor in new_outputs.values():
-        if tensor.name not in fed:
+        if tensor.name not in fed and not isinstance(tensor, gs.Constant):
             tensor.shape = None
             if tensor.dtype == np.float16:
                 tensor.dtype = np.dtype(np.float32)

@@ -7,12 +7,15 @@ import onnx_graphsurgeon as gs
 
 from detrt.errors import InputError
 from detrt.graph import onnx_file, portable
+from detrt.graph.attention.matching import Match, match
+from detrt.graph.attention.rewrite import insert_node
+from detrt.graph.attention.sites import RefusalError, Site, find_sites
+from detrt.graph.editor import Editor
 from detrt.graph.inputs import fix_batch, fix_sizes, model_inputs
-from detrt.graph.matching import RefusalError, match
 from detrt.graph.operator import DOMAIN
 from detrt.graph.probe import BakedBatchError, Probe
-from detrt.graph.rewrite import rewrite
-from detrt.graph.sites import find_sites
+from detrt.graph.shape_readers import resolve_shape_readers
+from detrt.graph.slim import rewrites
 from detrt.options import SwapAttention
 from detrt.progress import Progress, silent
 from detrt.shapes import Shapes, format_shape
@@ -30,6 +33,15 @@ class LeftAlone:
 
 
 @dataclass(frozen=True)
+class Survey:
+    graph: gs.Graph
+    probe: Probe | None
+    """None if the graph has no GridSample, and so was not run."""
+    matches: list[tuple[Site, Match]]
+    refused: list[LeftAlone]
+
+
+@dataclass(frozen=True)
 class Swapped:
     model: onnx.ModelProto
     """With nodes and their portable definition."""
@@ -39,48 +51,59 @@ class Swapped:
     rewrites: list[str]
 
 
-def swap_attention(model: onnx.ModelProto, shapes: Shapes, slim: bool = True, progress: Progress = silent) -> Swapped:
-    """`shapes` are written into `model` itself; it is otherwise unchanged."""
+def survey(model: onnx.ModelProto, shapes: Shapes, progress: Progress = silent) -> Survey:
+    """Find and prove every attention. `shapes` are written into `model` itself, which is otherwise unchanged."""
+    progress("Finding the attention")
     fix_sizes(model, shapes)
+    graph = onnx_file.to_graph(model)
+    if not (sites := find_sites(graph)):
+        return Survey(graph, None, [], [])
+    inputs = model_inputs(model)
     try:
-        graph, left_alone = _swap(model, progress)
+        probe = Probe(graph, inputs)
     except BakedBatchError as error:
-        name, first = next(iter(model_inputs(model).items()))
+        name, first = next(iter(inputs.items()))
         if name not in shapes:
             raise InputError(
                 f"the batch axis is named as free, but the graph does not run at every batch ({error}). Export it "
                 f"again, or fix the batch at the size it was traced at with --shapes {name}:{format_shape(first.shape)}"
             ) from error
         fix_batch(model, shapes[name][0])
-        graph, left_alone = _swap(model, progress)
+        return survey(model, shapes, progress)
+    matches, refused = [], []
+    for number, site in enumerate(sites):
+        progress(f"Matching attention {number + 1} of {len(sites)}")
+        try:
+            matches.append((site, match(graph, site, probe)))
+        except RefusalError as refusal:
+            refused.append(LeftAlone(site.name, str(refusal)))
+    return Survey(graph, probe, matches, refused)
 
-    nodes = sum(node.domain == DOMAIN for node in graph.nodes) + inlined_nodes(model)
+
+def swap_attention(model: onnx.ModelProto, shapes: Shapes, slim: bool = True, progress: Progress = silent) -> Swapped:
+    """A model that has nothing more to swap is given back as it is."""
+    found = survey(model, shapes, progress)
+    graph, probe = found.graph, found.probe
+    nodes = len(found.matches) + sum(node.domain == DOMAIN for node in graph.nodes) + inlined_nodes(model)
     if not nodes:
-        reasons = "; ".join(f"{left.node}: {left.reason}" for left in left_alone)
+        first_nodes = {left.reason: left.node for left in reversed(found.refused)}
+        reasons = "; ".join(f"{node}: {reason}" for reason, node in reversed(first_nodes.items()))
         raise InputError(
             "found no deformable attention that can be swapped: "
             + (reasons or "the graph has no GridSample (discrete sampling needs no plugin and is not swapped)")
         )
-    return Swapped(onnx_file.to_model(graph, like=model), nodes, left_alone, [])
+    if probe is None or not found.matches:
+        return Swapped(model, nodes, found.refused, [])
 
-
-def _swap(model: onnx.ModelProto, progress: Progress) -> tuple[gs.Graph, list[LeftAlone]]:
-    progress("Finding the attention")
-    graph = onnx_file.to_graph(model)
-    if not (sites := find_sites(graph)):
-        return graph, []
-    probe = Probe(graph, [tensor for site in sites for tensor in site.tensors()])
-    matches, reasons = [], {}
-    for number, site in enumerate(sites):
-        progress(f"Matching attention {number + 1} of {len(sites)}")
-        try:
-            matches.append(match(site, probe))
-        except RefusalError as refusal:
-            reasons[number] = str(refusal)
-    names = [site.name for site in sites]
-    rewrite(graph, matches, probe)
-    remaining = [number for number, site in enumerate(sites) if any(node.outputs for node in site.samplers)]
-    return graph, [LeftAlone(names[n], reasons.get(n, "its samples have other readers")) for n in remaining]
+    resolve_shape_readers(graph, probe)
+    editor = Editor(graph)
+    for _, matched in found.matches:
+        insert_node(editor, matched, probe)
+    editor.finish()
+    still_read = [site for site, _ in found.matches if any(node.outputs for node in site.samplers)]
+    left_alone = [*found.refused, *(LeftAlone(site.name, "its samples have other readers") for site in still_read)]
+    done = rewrites.slim(graph, probe, progress) if slim else []
+    return Swapped(onnx_file.to_model(graph, like=model), nodes, left_alone, done)
 
 
 def inlined_nodes(model: onnx.ModelProto) -> int:

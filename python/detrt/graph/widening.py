@@ -17,9 +17,6 @@ def widen(graph: gs.Graph, *, rounding: bool = False) -> None:
     With `rounding`, each result that was FP16 is rounded to it. ONNX Runtime's CPU provider would keep FP32 between
     FP16 operators, and so hide overflow.
     """
-    if not (halves := [tensor for tensor in graph.tensors().values() if tensor.dtype == np.float16]):
-        return
-    editor = Editor(graph)
     for node in graph.nodes:
         for key, value in node.attrs.items():
             if isinstance(value, gs.Constant) and value.dtype == np.float16:
@@ -27,6 +24,9 @@ def widen(graph: gs.Graph, *, rounding: bool = False) -> None:
             elif key in ("to", "dtype") and value == onnx.TensorProto.FLOAT16:
                 node.attrs[key] = onnx.TensorProto.FLOAT
 
+    if not (halves := [tensor for tensor in graph.tensors().values() if tensor.dtype == np.float16]):
+        return
+    editor = Editor(graph)
     outputs = {tensor.name for tensor in graph.outputs}
     for tensor in halves:
         if isinstance(tensor, gs.Constant):

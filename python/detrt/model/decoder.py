@@ -1,11 +1,13 @@
 """RT-DETR's decoder, under upstream's module and parameter names."""
 
 import copy
+import math
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 from transformers.activations import get_activation
 
 from detrt.model.attention import MSDeformableAttention, SpatialShapes
@@ -76,12 +78,31 @@ class TransformerDecoderLayer(nn.Module):
         def placed(x: Tensor) -> Tensor:
             return x if query_pos_embed is None else x + query_pos_embed
 
-        query = placed(tgt)
-        attended, _ = self.self_attn(query, query, tgt, attn_mask=attn_mask, need_weights=False)
-        tgt = self.norm1(tgt + self.dropout(attended))
+        tgt = self.norm1(tgt + self.dropout(self._attend_to_queries(placed(tgt), tgt, attn_mask)))
         sampled = self.cross_attn(placed(tgt), reference_points, memory, memory_spatial_shapes, memory_mask)
         tgt = self.norm2(tgt + self.dropout(sampled))
         return self.norm3(tgt + self.dropout(self.linear2(self.dropout(self.activation(self.linear1(tgt))))))
+
+    def _attend_to_queries(self, query: Tensor, value: Tensor, mask: Tensor | None) -> Tensor:
+        """`self_attn`, without its own transposes, which cost an exported graph several kernels a layer."""
+        attention, (_, count, width) = self.self_attn, (int(side) for side in query.shape)
+        weight, bias, heads = attention.in_proj_weight, attention.in_proj_bias, attention.num_heads
+
+        def project(x: Tensor, start: int, parts: int) -> Tensor:
+            rows = slice(start * width, (start + parts) * width)
+            return (
+                functional.linear(x, weight[rows], bias[rows])
+                .reshape(-1, count, parts * heads, width // heads)
+                .transpose(1, 2)
+            )
+
+        queries, keys = project(query, 0, 2).split(heads, dim=1)
+        scores = queries @ keys.transpose(2, 3) * (width // heads) ** -0.5
+        if mask is not None:
+            scores = scores.masked_fill(mask, -math.inf) if mask.dtype == torch.bool else scores + mask
+        shares = functional.dropout(scores.softmax(-1), attention.dropout, self.training)
+        attended = shares @ project(value, 2, 1)
+        return attention.out_proj(attended.transpose(1, 2).reshape(-1, count, width))
 
 
 class TransformerDecoder(nn.Module):

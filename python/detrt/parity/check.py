@@ -16,7 +16,7 @@ from detrt.graph.precision import precision_of
 from detrt.graph.runtime import Arrays, RunError
 from detrt.graph.selection import FREE, SELECTION
 from detrt.options import Precision
-from detrt.parity.cpu import cpu_function, pinned_function
+from detrt.parity.cpu import cpu_function, pinned_function, twin_function
 from detrt.parity.diagnosis import diagnose_graph
 from detrt.parity.matching import Comparison, Images, compare_pinned, compare_sets, rounding_noise
 from detrt.parity.reference import Reference, join
@@ -112,7 +112,7 @@ class _Checker:
         if not isinstance(subject, onnx.ModelProto):
             self.runner = subject
             return
-        pinned = None if reference.selection is None else pinned_function(subject, rounding=True)
+        pinned = None if reference.selection is None else pinned_function(subject)
         function = pinned or cpu_function(subject, rounding=True)
         self.pinned = pinned is not None
         self.runner = lambda feeds: [function(feed) for feed in feeds]
@@ -191,7 +191,7 @@ class _Checker:
         model = self.candidate.subject
         if self.candidate.precision == "fp32" or not isinstance(model, onnx.ModelProto):
             return None
-        exact = pinned_function(model, rounding=False)
+        exact = twin_function(model)
         assert exact is not None
         batches = batches[: max(_NOISE_IMAGES // len(batches[0]), 1)]
         images = [image for batch in batches for image in batch]

@@ -6,7 +6,7 @@ from detrt.options import Precision
 
 CONFIDENT = 0.5
 """The score from which a query is a detection."""
-NOISE_FACTOR = 4.0
+NOISE_FACTOR = 3.0
 """With the selection pinned, an error may be this many times what rounding alone does to the same graph."""
 
 

@@ -1,0 +1,1 @@
+"""Finding deformable attention by what it computes, and putting a node in its place."""
