@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(detrt LANGUAGES CXX)
 
 option(DETRT_BUILD_TESTS "Build the CPU tests and libdetrt_kernels_cpu.so" OFF)
+option(DETRT_BUILD_FUZZER "With the tests, build detrt_fields_fuzzer where clang and TensorRT's headers exist" ON)
 option(DETRT_BUILD_GPU_CHECK "Build detrt_gpu_check" OFF)
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "The build type" FORCE)

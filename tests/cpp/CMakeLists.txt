@@ -33,12 +33,21 @@ endfunction()
 
 detrt_add_test(detrt_kernel_tests checker_test.cpp interface_test.cpp kernel_test.cpp schedule_test.cpp)
 
+# CTest shows the name of a skipped test and nothing else, so the name gives the reason.
+function(detrt_skip_test name need)
+  add_test(NAME "${name} (needs ${need})" COMMAND "${CMAKE_COMMAND}" -E false)
+  set_tests_properties("${name} (needs ${need})" PROPERTIES SKIP_RETURN_CODE 1)
+endfunction()
+
+set(samples_definition "DETRT_SAMPLES=\"${CMAKE_CURRENT_SOURCE_DIR}/samples\"")
 if(TensorRTHeaders_FOUND)
-  detrt_add_test(detrt_plugin_tests plugin_test.cpp)
+  detrt_add_test(detrt_plugin_tests fields.cpp plugin_test.cpp)
   target_link_libraries(detrt_plugin_tests PRIVATE detrt_adapter_sources)
+  target_compile_definitions(detrt_plugin_tests PRIVATE "${samples_definition}")
 else()
-  # CTest shows the name of a skipped test and nothing else, so the name gives the reason.
-  set(skipped "detrt_plugin_tests (needs TensorRT's headers: set TENSORRT_ROOT)")
-  add_test(NAME "${skipped}" COMMAND "${CMAKE_COMMAND}" -E false)
-  set_tests_properties("${skipped}" PROPERTIES SKIP_RETURN_CODE 1)
+  detrt_skip_test(detrt_plugin_tests "TensorRT's headers: set TENSORRT_ROOT")
+endif()
+
+if(DETRT_BUILD_FUZZER)
+  add_subdirectory(fuzz)
 endif()

@@ -1,11 +1,12 @@
 // The TensorRT adapter, called in the order in which TensorRT calls it. Its kernels run on the CPU harness.
 #include <array>
 #include <cstring>
-#include <map>
 #include <memory>
 #include <tuple>
 
+#include "capabilities.h"
 #include "expect.h"
+#include "fields.h"
 #include "harness/runtime.h"
 #include "host_memory.h"
 #include "tensorrt/creator.h"
@@ -15,68 +16,6 @@ namespace detrt::cases {
 namespace {
 
 using namespace nvinfer1;
-
-// Owns plugin fields, as a parsed node or an engine does. Their data is unaligned, which nothing rules out.
-class Fields {
- public:
-  struct Field {
-    PluginFieldType type;
-    int32_t length;
-    std::string padded_bytes;
-    bool operator==(const Field& other) const {
-      return std::tie(type, length, padded_bytes) == std::tie(other.type, other.length, other.padded_bytes);
-    }
-  };
-
-  Fields() = default;
-  explicit Fields(const PluginFieldCollection& from) {
-    for (int32_t i = 0; i < from.nbFields; ++i) add(from.fields[i]);
-  }
-
-  void set(const char* name, const std::vector<int32_t>& values) { set(name, values, PluginFieldType::kINT32); }
-
-  template <typename T>
-  void set(const char* name, const std::vector<T>& values, PluginFieldType type) {
-    add({name, values.data(), type, static_cast<int32_t>(values.size())});
-  }
-
-  std::unique_ptr<IPluginV3> create(Creator& creator, TensorRTPhase phase) const {
-    // Copies that are gone after the call, as the parser's are.
-    const std::map<std::string, Field> temporary = by_name;
-    std::vector<PluginField> fields;
-    for (const auto& [name, field] : temporary) {
-      fields.emplace_back(name.c_str(), field.padded_bytes.data() + 1, field.type, field.length);
-    }
-    const PluginFieldCollection collection{static_cast<int32_t>(fields.size()), fields.data()};
-    return std::unique_ptr<IPluginV3>(
-        creator.createPlugin(std::string("/layer0/attention").c_str(), &collection, phase));
-  }
-
-  std::map<std::string, Field> by_name;
-
- private:
-  void add(const PluginField& field) {
-    const char* data = static_cast<const char*>(field.data);
-    const size_t size = field.type == PluginFieldType::kINT64 ? 8 : 4;
-    by_name[field.name] = {field.type, field.length, "." + std::string(data, data + field.length * size)};
-  }
-};
-
-IPluginV3OneCore& core(IPluginV3& plugin) {
-  return *static_cast<IPluginV3OneCore*>(plugin.getCapabilityInterface(PluginCapabilityType::kCORE));
-}
-
-IPluginV3OneBuild& build(IPluginV3& plugin) {
-  return *static_cast<IPluginV3OneBuild*>(plugin.getCapabilityInterface(PluginCapabilityType::kBUILD));
-}
-
-IPluginV3OneRuntime& runtime(IPluginV3& plugin) {
-  return *static_cast<IPluginV3OneRuntime*>(plugin.getCapabilityInterface(PluginCapabilityType::kRUNTIME));
-}
-
-Fields serialize(IPluginV3& plugin) {
-  return Fields(*runtime(plugin).getFieldsToSerialize());
-}
 
 // With no logger to find, the adapter writes its errors to stderr.
 template <typename Action>
@@ -210,7 +149,7 @@ TEST_P(Node, GivesTheRightAnswerAfterAWholeLifeCycle) {
   const auto dynamic = dynamic_tensors(tensors.size());
   EXPECT_EQ(build(*plugin).getWorkspaceSize(dynamic.data(), input_count, &dynamic.back(), 1), 0u);
 
-  plugin = serialize(*plugin).create(creator, TensorRTPhase::kRUNTIME);
+  plugin = Fields::serialize(*plugin).create(creator, TensorRTPhase::kRUNTIME);
   ASSERT_NE(plugin, nullptr);
   EXPECT_EQ(runtime(*plugin).setTactic(0), 0);
   plugin.reset(runtime(*plugin).attachToContext(nullptr));
@@ -223,13 +162,27 @@ TEST_P(Node, GivesTheRightAnswerAfterAWholeLifeCycle) {
 
 // Engines hold these fields, so a change here is a new format.
 TEST_P(Node, StoresItsAttributesAndFormatVersion1) {
-  const Fields stored = serialize(*plugin);
+  const Fields stored = Fields::serialize(*plugin);
   EXPECT_EQ(stored.by_name, with("format_version", Ints{1}).by_name);
-  EXPECT_EQ(serialize(*stored.create(creator, TensorRTPhase::kRUNTIME)).by_name, stored.by_name);
+  EXPECT_EQ(Fields::serialize(*stored.create(creator, TensorRTPhase::kRUNTIME)).by_name, stored.by_name);
 }
 
+TEST_P(Node, OpensAndRunsTheSampleOfFormat1) {
+  const Fields sample = Fields::sample(form, 1);
+  plugin = sample.create(creator, TensorRTPhase::kRUNTIME);
+  ASSERT_NE(plugin, nullptr);
+  EXPECT_EQ(Fields::serialize(*plugin).by_name, sample.by_name);
+  ASSERT_TRUE(change_shape());
+  ASSERT_TRUE(enqueue());
+  EXPECT_EQ(call.find_fault(), "");
+}
+
+// A newer format may have other fields, so its number must be the cause that is given.
 TEST_P(Node, RefusesAnEngineOfAnotherFormat) {
-  expect_refused(with("format_version", Ints{2}), "the engine has format_version 2, newer", TensorRTPhase::kRUNTIME);
+  Fields newer = Fields::sample(form, 1);
+  newer.set("format_version", Ints{2});
+  newer.by_name.erase("heads");
+  expect_refused(newer, "the engine has format_version 2, newer than the 1", TensorRTPhase::kRUNTIME);
   expect_refused(with("format_version", Ints{0}), "the engine has format_version 0", TensorRTPhase::kRUNTIME);
   expect_refused(fields, "the attribute format_version is missing", TensorRTPhase::kRUNTIME);
 }
@@ -239,12 +192,12 @@ TEST_P(Node, TakesIntegersOf64Bits) {
   for (const auto& [name, field] : fields.by_name) {
     if (field.type != PluginFieldType::kINT32) continue;
     Ints values(field.length);
-    std::memcpy(values.data(), field.padded_bytes.data() + 1, values.size() * sizeof(int32_t));
+    std::memcpy(values.data(), field.bytes.data(), values.size() * sizeof(int32_t));
     wide.set(name.c_str(), Longs(values.begin(), values.end()), PluginFieldType::kINT64);
   }
   const auto from_wide = wide.create(creator, TensorRTPhase::kBUILD);
   ASSERT_NE(from_wide, nullptr);
-  EXPECT_EQ(serialize(*from_wide).by_name, serialize(*plugin).by_name);
+  EXPECT_EQ(Fields::serialize(*from_wide).by_name, Fields::serialize(*plugin).by_name);
 }
 
 TEST_P(Node, NamesEachMissingOrEmptyAttribute) {
