@@ -1,19 +1,54 @@
-"""Writing results so that a failure leaves earlier files as they were."""
+"""Refusing oversized inputs, and writing results so that a failure leaves earlier files as they were."""
 
+import errno
+import fcntl
 import os
+import stat
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from detrt.errors import InputError
+from detrt.errors import InputError, MachineError
+
+MIB, GIB = 2**20, 2**30
+MAX_SETTINGS_BYTES = 16 * MIB
+"""For a configuration, a manifest or a list of classes."""
+
+
+def check_file(path: Path, limit: int) -> int:
+    """The size of a plain file of at most `limit` bytes. Anything else is refused without being read."""
+    try:
+        found = path.stat()
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+    if not stat.S_ISREG(found.st_mode):
+        raise InputError(f"{path} is not a plain file")
+    check_size(path, found.st_size, limit)
+    return found.st_size
+
+
+def check_size(path: Path, size: int, limit: int) -> None:
+    if size > limit:
+        raise InputError(
+            f"{path} is too large: it holds {size / MIB:,.0f} MiB, and the limit is {limit / MIB:,.0f} MiB"
+        )
+
+
+def read_settings(path: Path) -> str:
+    check_file(path, MAX_SETTINGS_BYTES)
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeDecodeError) as error:
+        raise InputError(f"{path} cannot be read as UTF-8 text ({error})") from error
 
 
 @contextmanager
 def staged(outputs: Sequence[Path], inputs: Iterable[Path] = ()) -> Iterator[Path]:
     """A scratch folder, from which files named as the `outputs` take their places if the block succeeds.
 
-    The outputs share one folder. None of them may be one of the `inputs`.
+    The outputs share one folder, and none may be one of the `inputs`. The last describes the others, so it is never
+    left beside another run's.
     """
     existing_inputs = [path for path in inputs if os.path.exists(path)]  # noqa: PTH110 (Path raises on long names)
     folder = outputs[0].parent
@@ -28,6 +63,26 @@ def staged(outputs: Sequence[Path], inputs: Iterable[Path] = ()) -> Iterator[Pat
     except OSError as error:
         raise InputError(f"cannot write {outputs[0]}: {error.strerror}") from error
     with scratch as name:
-        yield Path(name)
+        try:
+            yield Path(name)
+            _put_in_place(Path(name), outputs)
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise MachineError(f"cannot write {outputs[0]}: {error.strerror}") from error
+            raise
+
+
+def _put_in_place(scratch: Path, outputs: Sequence[Path]) -> None:
+    for output in outputs:
+        with (scratch / output.name).open("rb") as file:
+            os.fsync(file.fileno())  # Some file systems report a full disk only now.
+    folder = os.open(outputs[0].parent, os.O_RDONLY)
+    try:
+        with suppress(OSError):  # NFS cannot lock a folder.
+            fcntl.flock(folder, fcntl.LOCK_EX)
+        if len(outputs) > 1:
+            outputs[-1].unlink(missing_ok=True)
         for output in outputs:
-            (Path(name) / output.name).replace(output)
+            (scratch / output.name).replace(output)
+    finally:
+        os.close(folder)

@@ -106,7 +106,8 @@ class BuildOptions:
     max_shapes: _Shapes = field(default_factory=dict)
     """The three may differ in the batch alone. The default is a batch of 1."""
     reference: Path | None = None
-    """Reference data from an earlier build, to check against in place of the model."""
+    """Reference data from an earlier build, to check against in place of the model. None takes the data that
+    lies beside a swapped file that `build` kept, unless `check` asks for other inputs."""
     timing_cache: Path | None = None
     """A folder for TensorRT's timing caches. None is in the user's cache folder."""
     end_to_end: bool = False
@@ -117,6 +118,15 @@ class BuildOptions:
 
 
 @dataclass(frozen=True, kw_only=True)
+class EngineOptions:
+    """How an engine is loaded."""
+
+    allow_host_code: bool = False
+    """Load an engine that embeds a plugin library, which then runs on this machine."""
+    tensorrt_root: Path | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class ParityOptions:
     model: ModelOptions = field(default_factory=ModelOptions)
     check: CheckOptions = field(default_factory=CheckOptions)
@@ -124,16 +134,7 @@ class ParityOptions:
     """Sizes for free dimensions."""
     save: Path | None = None
     """Where to write the reference data."""
-    tensorrt_root: Path | None = None
-
-
-@dataclass(frozen=True, kw_only=True)
-class EngineOptions:
-    """How an engine is loaded."""
-
-    allow_host_code: bool = False
-    """Load an engine that embeds a plugin library, which then runs on this machine."""
-    tensorrt_root: Path | None = None
+    engine: EngineOptions = field(default_factory=EngineOptions)
 
 
 @dataclass(frozen=True, kw_only=True)

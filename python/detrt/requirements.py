@@ -1,19 +1,26 @@
 """The packages that only some commands need."""
 
+import shlex
+from collections.abc import Mapping
 from importlib.util import find_spec
 
 from detrt.errors import MachineError
 
-PYTORCH_PACKAGES = ("torch", "transformers", "safetensors")
-PYTORCH_FIX = "pip install 'detrt[export]'"
+PYTORCH = {"torch": "torch", "transformers": "transformers", "safetensors": "safetensors"}
 
 
-def missing_pytorch_packages() -> list[str]:
-    return [name for name in PYTORCH_PACKAGES if find_spec(name) is None]
+def is_installed(module: str) -> bool:
+    try:
+        return find_spec(module) is not None
+    except ModuleNotFoundError:  # Its parent package is missing.
+        return False
 
 
-def require_pytorch() -> None:
-    if missing := missing_pytorch_packages():
-        raise MachineError(
-            f"a checkpoint needs {' and '.join(missing)}: run {PYTORCH_FIX}, or bring an ONNX file from another machine"
-        )
+def missing(packages: Mapping[str, str]) -> str:
+    """What to tell pip. `packages` has the package of each module."""
+    return shlex.join(sorted({package for module, package in packages.items() if not is_installed(module)}))
+
+
+def require_packages(purpose: str, packages: Mapping[str, str]) -> None:
+    if lacking := missing(packages):
+        raise MachineError(f"{purpose} needs {lacking}: run pip install {lacking}")

@@ -36,6 +36,7 @@ R18 = {
     "decoder_layers": 3,
     "num_labels": 80,
 }
+R50 = {"backbone_config": {"layer_type": "bottleneck"}, "num_labels": 80}
 
 
 def pictures(count, size, seed=5):

@@ -3,9 +3,12 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
+import onnx
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 from detrt import InputError
 from detrt.graph.inputs import batch_range
@@ -28,7 +31,7 @@ def refused(command, *arguments):
     return result.json["error"]
 
 
-@pytest.mark.parametrize("content", [*FOREIGN, "cut", "missing"])
+@pytest.mark.parametrize("content", [*FOREIGN, "cut", "missing", "huge", "folder"])
 @pytest.mark.parametrize(
     "arguments",
     [
@@ -39,13 +42,26 @@ def refused(command, *arguments):
         ("parity", "demo", "bad.onnx"),
         ("parity", "demo", "bad.engine"),
         ("parity", "bad.npz", "good.onnx"),
+        ("inspect", "bad.onnx"),
+        ("detect", "bad.onnx", "picture.png"),
+        ("detect", "bad.engine", "picture.png"),
+        ("eval", "good.onnx", "--annotations", "bad.json", "--images", "."),
+        ("profile", "bad.engine"),
+        ("compare", "bad.onnx"),
+        ("triton", "bad.engine", "-o", "models"),
     ],
     ids=" ".join,
 )
 def test_a_bad_file_is_named(command, demo_onnx, arguments, content):
     name = next(argument for argument in arguments if argument.startswith("bad"))
     shutil.copy(demo_onnx, "good.onnx")
-    if content != "missing":
+    Image.new("RGB", (8, 8)).save("picture.png")
+    if content == "folder":
+        Path(name).mkdir()
+    elif content == "huge":
+        with Path(name).open("wb") as file:
+            file.truncate(100 * 2**30)
+    elif content != "missing":
         Path(name).write_bytes(FOREIGN.get(content, demo_onnx.read_bytes()[:100_000]))
     assert name in refused(command, *arguments)
 
@@ -118,3 +134,44 @@ def test_any_text_is_a_size_or_bad_input(text):
 def test_a_batch_range_fills_in_what_is_not_given(given_batches, expected):
     shapes = [{"x": (batch, 3)} if batch else {} for batch in given_batches]
     assert batch_range({"x": Input("float32", (None, 3))}, *shapes) == BatchRange(*expected)
+
+
+def escape(model):
+    weight = model.graph.initializer[0]
+    Path("secret").write_bytes(weight.raw_data)
+    onnx.external_data_helper.set_external_data(weight, "../secret")
+    weight.ClearField("raw_data")
+
+
+def add_giant(model):
+    sides = onnx.numpy_helper.from_array(np.array([10**6, 10**6]), "sides")
+    model.graph.initializer.append(sides)
+    model.graph.node.append(onnx.helper.make_node("ConstantOfShape", ["sides"], ["giant"]))
+    model.graph.node.append(onnx.helper.make_node("ReduceSum", ["giant"], ["total"]))
+    model.graph.output.append(onnx.helper.make_tensor_value_info("total", onnx.TensorProto.FLOAT, [1, 1]))
+
+
+def close_a_loop(model):
+    next(node for node in model.graph.node if node.op_type == "Conv").input[0] = "pred_boxes"
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (escape, "external weights"),
+        (add_giant, "1,000,000,000,000 elements"),
+        (close_a_loop, "cycle"),
+        (lambda model: model.graph.initializer[0].dims.append(10**9), "bytes, not"),
+        (lambda model: model.graph.initializer.pop(), "nothing writes"),
+        (lambda model: model.graph.node.extend([model.graph.node[0]] * 200_000), "more than 200,000 nodes"),
+        (lambda model: setattr(model.graph.input[0].type.tensor_type.shape.dim[2], "dim_value", 10**7), "at most"),
+        (lambda model: model.opset_import.add(domain="detrt", version=2), "newer detrt"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_damaged_or_oversized_graph_is_refused(command, demo_onnx, damage, cause):
+    model = onnx.load(demo_onnx)
+    damage(model)
+    Path("folder").mkdir()
+    Path("folder/model.onnx").write_bytes(model.SerializeToString())
+    assert cause in refused(command, "swap", "folder/model.onnx", "-o", "out")

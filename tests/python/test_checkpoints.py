@@ -141,11 +141,14 @@ def test_a_bad_weight_is_named(folder, damage, message):
 @pytest.mark.parametrize(
     ("file", "content", "message"),
     [
-        ("config.json", None, "config.json cannot be read"),
+        ("config.json", None, "config.json: No such file"),
         ("config.json", b'{"model_type": "rt_d', "config.json: Invalid JSON"),
         ("config.json", b'{"model_type": "bert"}', "holds a bert model"),
         ("config.json", b'{"model_type": "rt_detr", "d_model": "wide"}', "d_model"),
-        ("model.safetensors", None, "model.safetensors is missing"),
+        ("config.json", b'{"model_type": "rt_detr", "d_model": 800000}', "weights would take"),
+        ("config.json", b'{"model_type": "rt_detr", "decoder_layers": 100000000}', "more than 256 layers"),
+        ("config.json", b'{"model_type": "rt_detr", "num_labels": 1000000000}', "more than 100000 classes"),
+        ("model.safetensors", None, "model.safetensors: No such file"),
         ("model.safetensors", b"version https://git-lfs.github.com/spec/v1", "cut short or damaged"),
         ("preprocessor_config.json", b'{"size": {"height": -1}}', "size: height"),
         ("preprocessor_config.json", b'{"size": {"shortest_edge": 480, "longest_edge": 800}}', "--size"),

@@ -12,7 +12,7 @@ from detrt.engine import loading, manifest
 from detrt.errors import InputError
 from detrt.graph.runtime import Arrays
 from detrt.options import ModelOptions, RunOptions
-from detrt.parity.check import graph_candidate
+from detrt.parity.candidate import graph_candidate
 from detrt.parity.cpu import cpu_function
 from detrt.progress import Progress
 from detrt.shapes import BatchRange

@@ -1,16 +1,20 @@
 """`detrt build`: export, swap, build and check."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
+import onnx
+
 from detrt.api.end_to_end import as_end_to_end
 from detrt.api.models import Model, is_onnx, open_original
-from detrt.api.parity import engine_candidate, saved_reference
+from detrt.api.parity import saved_reference
+from detrt.description import Description
 from detrt.engine import manifest
 from detrt.engine.commands import loading_commands
+from detrt.engine.loading import Loadable
 from detrt.engine.manifest import AttentionPath, Manifest
 from detrt.engine.plugin import require_plugin
 from detrt.engine.runtimes import Runtime, choose_runtime
@@ -22,10 +26,13 @@ from detrt.graph.inputs import batch_range, model_inputs
 from detrt.graph.outputs import model_outputs
 from detrt.graph.precision import precision_of, with_precision
 from detrt.graph.swap import for_attention, inlined_nodes, swap_attention
-from detrt.options import BuildOptions, validated
+from detrt.options import BuildOptions, CheckOptions, validated
 from detrt.parity import reference
-from detrt.parity.check import Candidate, Check, check, graph_candidate
+from detrt.parity.candidate import Candidate, graph_candidate
+from detrt.parity.check import check
+from detrt.parity.results import Check
 from detrt.progress import Progress, silent
+from detrt.shapes import BatchRange
 
 _VERSIONED = ("detrt", "onnx", "onnx-graphsurgeon", "onnxruntime", "polygraphy")
 
@@ -58,57 +65,45 @@ def build(
     shapes = options.min_shapes | options.max_shapes | options.opt_shapes
     original = open_original(model, options.model, shapes, progress)
     batch_range(original.inputs(), *ranges)  # An impossible range is refused before the slow steps.
-    saved = saved_reference(options.reference, options.check) if options.reference else None
+    saved = options.reference or _reference_beside(model, options)
+    expected = saved_reference(saved, options.check) if saved else None
     runtime = choose_runtime()
 
     engine = Path(output) if output is not None else _default_name(model, runtime)
     kept_onnx, kept_reference = manifest.kept_files(engine)
-    sources = [*original.files, *([options.reference] if options.reference else [])]
+    sources = [*original.files, *([saved] if saved else [])]
     # Building again from the kept files leaves them as they are.
-    kept = [path for path in (kept_onnx, kept_reference) if path.resolve() not in map(Path.resolve, sources)]
-    with staged([engine, Path(f"{engine}.json"), *kept], sources) as folder:
+    again = kept_onnx.resolve() == original.files[0].resolve()
+    kept = (
+        []
+        if again
+        else [path for path in (kept_onnx, kept_reference) if not saved or path.resolve() != saved.resolve()]
+    )
+    kept += [kept_reference] if again and not kept_reference.exists() else []
+    with staged([engine, *kept, Path(f"{engine}.json")], sources) as folder:
         attention = _choose_attention(runtime, options, progress)
         swapped = swap_attention(original.to_onnx(), shapes, options.slim, progress)
         if options.attention == "auto" and not options.embed_plugin and inlined_nodes(swapped.model):
             attention = AttentionPath("portable", "the file was swapped with --attention portable", None)
-        inputs = model_inputs(swapped.model)
-        batch = batch_range(inputs, *ranges)
-        expected = saved or original.record(options.check, progress)
-        typed = with_precision(swapped.model, options.precision, expected.samples.smallest_feeds(inputs), progress)
-        precision, description = precision_of(typed.model), original.description
-        graph, wanted, source_graph = typed.model, expected, original.to_onnx if not options.end_to_end else None
-        if options.end_to_end:
-            graph, wanted = as_end_to_end(graph, description, expected)
-            inputs, description = model_inputs(graph), replace(description, signature=SIGNATURE)
-
-        def checked(candidate: Candidate) -> Check:
-            progress(f"Checking the {candidate.kind} in {candidate.where}")
-            result = check(wanted, candidate, source_graph)
-            if not result.passed:
-                summary = f"the {result.checked} disagrees with {result.against}, so nothing was written:"
-                raise ParityError("\n  ".join([summary, *result.problems(), result.diagnosis or ""]))
-            return result
-
-        graph_check = None if runtime.gpu else checked(graph_candidate(graph, batch))
-        progress(f"Building the engine with {runtime}")
-        parsed, plan, plugin = folder / f"{engine.name}.parsed", folder / engine.name, attention.plugin_library
-        onnx_file.save(for_attention(graph, attention.path), parsed)
-        runtime.build(parsed, inputs, batch, plugin, options.timing_cache, plan, progress, embed=attention.embedded)
-        candidate = engine_candidate(plan, runtime, plugin, inputs, batch, precision)
-        if attention.embedded:  # Running without the library shows that the engine holds it.
-            candidate = replace(candidate, subject=partial(runtime.run, plan, None, host_code=True))
-        result = graph_check or checked(candidate)
-
+        expected = expected or original.record(options.check, progress)
+        feeds = expected.samples.smallest_feeds(model_inputs(swapped.model))
+        typed = with_precision(swapped.model, options.precision, feeds, progress)
+        batch = batch_range(model_inputs(typed.model), *ranges)
+        job = _Job(typed.model, original.description, expected, original.to_onnx)
+        swapped = replace(swapped, model=typed.model)  # This frees the FP32 graph.
+        job = job.end_to_end() if options.end_to_end else job
+        plan = folder / engine.name
+        result = job.build_and_check(plan, runtime, attention, batch, options.timing_cache, progress)
         made = Manifest(
             format=manifest.FORMAT,
             engine_sha256=manifest.sha256(plan),
             source=manifest.Source(original.name, manifest.sha256(original.files[0]), original.assumed),
-            inputs=inputs,
-            outputs=model_outputs(graph),
+            inputs=model_inputs(job.graph),
+            outputs=model_outputs(job.graph),
             batch=batch,
             end_to_end=options.end_to_end,
-            description=description,
-            precision=precision,
+            description=job.description,
+            precision=precision_of(job.graph),
             overflowing=typed.overflowing,
             attention=attention,
             attention_nodes=swapped.nodes,
@@ -122,9 +117,57 @@ def build(
         onnx_file.write_description(typed.model, original.description)
         onnx_file.save(typed.model, folder / kept_onnx.name)
         reference.save(expected, folder / kept_reference.name)
-    return BuildResult(
-        engine, manifest.path_beside(engine), kept_onnx, kept_reference, made, loading_commands(engine, made)
-    )
+    commands = loading_commands(engine, made)
+    return BuildResult(engine, manifest.path_beside(engine), kept_onnx, kept_reference, made, commands)
+
+
+@dataclass(frozen=True)
+class _Job:
+    """A graph to build, and what to check it against."""
+
+    graph: onnx.ModelProto
+    description: Description
+    expected: reference.Reference
+    original_graph: Callable[[], onnx.ModelProto] | None
+
+    def end_to_end(self) -> "_Job":
+        graph, expected = as_end_to_end(self.graph, self.description, self.expected)
+        return _Job(graph, replace(self.description, signature=SIGNATURE), expected, None)
+
+    def build_and_check(
+        self,
+        plan: Path,
+        runtime: Runtime,
+        attention: AttentionPath,
+        batch: BatchRange,
+        timing_cache: Path | None,
+        progress: Progress,
+    ) -> Check:
+        """The engine where a GPU runs it. Otherwise the graph, and that first, since a failure saves the build."""
+        graph_check = None if runtime.gpu else self._check(graph_candidate(self.graph, batch), progress)
+        progress(f"Building the engine with {runtime}")
+        parsed, inputs = plan.with_name(f"{plan.name}.onnx"), model_inputs(self.graph)
+        onnx_file.save(for_attention(self.graph, attention.path), parsed)
+        plugin, embedded = attention.plugin_library, attention.embedded
+        runtime.build(parsed, inputs, batch, plugin, timing_cache, plan, progress, embed=embedded)
+        # Running without the library shows that the engine holds it.
+        engine = Loadable(plan, runtime, None if embedded else plugin, host_code=embedded)
+        return graph_check or self._check(engine.as_candidate(inputs, batch, precision_of(self.graph)), progress)
+
+    def _check(self, candidate: Candidate, progress: Progress) -> Check:
+        progress(f"Checking the {candidate.kind} in {candidate.where}")
+        result = check(self.expected, candidate, self.original_graph)
+        if not result.passed:
+            summary = f"the {result.checked} disagrees with {result.against}, so nothing was written:"
+            raise ParityError("\n  ".join([summary, *result.problems(), result.diagnosis or ""]))
+        return result
+
+
+def _reference_beside(model: Model, options: BuildOptions) -> Path | None:
+    """A kept graph is already swapped and rounded, so it is checked against the original's data that was kept too."""
+    engine = Path(os.fspath(model).removesuffix(".swapped.onnx"))
+    graph, data = manifest.kept_files(engine)
+    return data if graph == Path(model) and data.is_file() and options.check == CheckOptions() else None
 
 
 def _default_name(model: Model, runtime: Runtime) -> Path:

@@ -10,10 +10,8 @@ from tempfile import TemporaryDirectory
 import onnx
 
 from detrt.api.models import Model, open_original
-from detrt.api.parity import engine_candidate
-from detrt.engine.loading import Loadable
+from detrt.engine.loading import Loadable, require_cuda_bindings
 from detrt.engine.machine import find_gpu, version_numbers
-from detrt.engine.packages import require_cuda_bindings
 from detrt.engine.plugin import require_plugin
 from detrt.engine.runtimes import Runtime, choose_runtime
 from detrt.errors import DetrtError, InputError, MachineError
@@ -24,7 +22,8 @@ from detrt.graph.operator import DOMAIN
 from detrt.graph.precision import with_precision
 from detrt.graph.swap import for_attention, inlined_nodes, swap_attention
 from detrt.options import CompareOptions, Precision, validated
-from detrt.parity.check import Check, check
+from detrt.parity.check import check
+from detrt.parity.results import Check
 from detrt.parity.samples import Samples
 from detrt.profiling.statistics import Timing, warnings_about
 from detrt.progress import Progress, silent
@@ -83,10 +82,9 @@ def compare(model: Model, options: CompareOptions | None = None, progress: Progr
                 plugin = require_plugin(options.tensorrt_root, progress) if name == PLUGIN else None
                 runtime.build(parsed, inputs, batch, plugin, None, plan, progress)
                 progress(f"Checking: {name}")
-                checks[name] = check(
-                    expected, engine_candidate(plan, runtime, plugin, inputs, batch, options.precision)
-                )
-                engines[name] = Loadable(plan, runtime, plugin)
+                engine = Loadable(plan, runtime, plugin)
+                checks[name] = check(expected, engine.as_candidate(inputs, batch, options.precision))
+                engines[name] = engine
             except DetrtError as error:
                 failures[name] = str(error)
         for name, engine in engines.items():  # Only now, so that they take no memory from a build.

@@ -14,10 +14,10 @@ from detrt.api.models import Model
 from detrt.detection.annotations import Dataset, check_images, read_annotations
 from detrt.detection.categories import match_classes
 from detrt.detection.counting import counted
-from detrt.engine.packages import require_packages
 from detrt.errors import InputError
 from detrt.options import ClassMatch, DetectOptions, EvalOptions, validated
 from detrt.progress import Progress, silent
+from detrt.requirements import require_packages
 
 
 @dataclass(frozen=True)

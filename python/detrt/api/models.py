@@ -22,7 +22,7 @@ from detrt.parity import reference
 from detrt.parity.cpu import selecting_function
 from detrt.parity.samples import make_samples
 from detrt.progress import Progress
-from detrt.requirements import require_pytorch
+from detrt.requirements import PYTORCH, require_packages
 from detrt.shapes import Input, Shapes, smallest_batch
 
 if TYPE_CHECKING:
@@ -72,7 +72,7 @@ def load_checkpoint(model: Model, options: ModelOptions, progress: Progress) -> 
         options = replace(options, outputs=None, box_format=None)  # They describe the other side of a check.
     if local and (is_onnx(model) or path.suffix in (".safetensors", ".json", ".engine", ".npz")):
         raise InputError(f"{model} is not a checkpoint: name a transformers folder or an upstream .pth file")
-    require_pytorch()
+    require_packages("loading a checkpoint", PYTORCH)
     progress(f"Loading {model}")
     from detrt.model import transformers_folder, upstream
 
@@ -113,7 +113,7 @@ def _open_onnx(path: Path, options: ModelOptions, shapes: Shapes, progress: Prog
     if options.queries or options.eval_idx is not None or options.heads or options.sampling:
         raise InputError("--queries, --eval-idx, --heads and --sampling are for checkpoints; an ONNX file has its own")
     progress(f"Reading {path}")
-    model = onnx_file.load(path)
+    model, files = onnx_file.read(path)
     if options.size:
         images = {name: given for name, given in model_inputs(model).items() if given.is_image}
         if not images:
@@ -122,7 +122,7 @@ def _open_onnx(path: Path, options: ModelOptions, shapes: Shapes, progress: Prog
     fix_sizes(model, shapes)
     return Original(
         str(path),
-        [path, *onnx_file.external_files(path)],
+        files,
         *describe(model, options),
         f"ONNX Runtime {version('onnxruntime')}",
         inputs=partial(model_inputs, model),

@@ -1,25 +1,23 @@
 """`detrt parity`."""
 
 import os
-from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from detrt.api.describing import overridden
 from detrt.api.models import Model, is_onnx, open_original
-from detrt.engine import manifest
-from detrt.engine.plugin import require_plugin
-from detrt.engine.runtimes import TITLES, Runtime, find_runtime
-from detrt.errors import InputError, MachineError
+from detrt.engine import loading, manifest
+from detrt.errors import InputError
 from detrt.files import staged
 from detrt.graph import onnx_file
 from detrt.graph.inputs import batch_range, fix_sizes, model_inputs
-from detrt.options import CheckOptions, ParityOptions, Precision, validated
+from detrt.options import CheckOptions, ParityOptions, validated
 from detrt.parity import reference
-from detrt.parity.check import MAX_CPU_BATCH, Candidate, Check, check, graph_candidate
+from detrt.parity.candidate import MAX_CPU_BATCH, Candidate, graph_candidate
+from detrt.parity.check import check
+from detrt.parity.results import Check
 from detrt.progress import Progress, silent
-from detrt.shapes import BatchRange, Input
+from detrt.shapes import BatchRange
 
 
 def check_parity(
@@ -55,18 +53,6 @@ def saved_reference(path: Path, options: CheckOptions) -> reference.Reference:
     return reference.load(path)
 
 
-def engine_candidate(
-    engine: Path,
-    runtime: Runtime,
-    plugin: Path | None,
-    inputs: Mapping[str, Input],
-    batch: BatchRange,
-    precision: Precision,
-) -> Candidate:
-    run = partial(runtime.run, engine, plugin)
-    return Candidate("engine", str(runtime), inputs, (batch.min, batch.max), precision, run)
-
-
 def _open_graph(path: Path, options: ParityOptions) -> Candidate:
     model = onnx_file.load(path)
     fix_sizes(model, options.shapes)
@@ -78,8 +64,5 @@ def _open_graph(path: Path, options: ParityOptions) -> Candidate:
 
 def _open_engine(path: Path, options: ParityOptions, progress: Progress) -> Candidate:
     stored = manifest.load(path)
-    runtime = find_runtime(stored.runtime.module)
-    if runtime is None or runtime.gpu is None:
-        raise MachineError(f"running {path} needs {TITLES[stored.runtime.module]} and a GPU that it supports")
-    plugin = require_plugin(options.tensorrt_root, progress) if stored.attention.path == "plugin" else None
-    return engine_candidate(path, runtime, plugin, stored.inputs, stored.batch, stored.precision)
+    engine = loading.prepare(path, stored, options.engine, progress)
+    return engine.as_candidate(stored.inputs, stored.batch, stored.precision)

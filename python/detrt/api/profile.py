@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 from detrt.engine import loading, manifest
 from detrt.engine.loading import Loadable
 from detrt.engine.manifest import Manifest
-from detrt.engine.packages import require_packages
 from detrt.errors import InputError
 from detrt.files import staged
 from detrt.graph import onnx_file
@@ -22,6 +21,7 @@ from detrt.profiling.results import Memory, Profile, Run, run_warnings
 from detrt.profiling.sensors import find_sensors
 from detrt.profiling.statistics import Trace, timing_of
 from detrt.progress import Progress, silent
+from detrt.requirements import require_packages
 
 if TYPE_CHECKING:
     from detrt.engine.runner import EngineWork

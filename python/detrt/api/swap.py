@@ -42,8 +42,8 @@ def swap(
 ) -> SwapResult:
     """Replace each deformable attention subgraph of an ONNX file with one node, which is checked against it."""
     options, model, output = validated(options or SwapOptions()), Path(model), Path(output)
-    original = onnx_file.load(model)
-    with staged([output], [model, *onnx_file.external_files(model)]) as folder:
+    original, files = onnx_file.read(model)
+    with staged([output], files) as folder:
         swapped = swap_attention(original, options.shapes, options.slim, progress)
         typed = with_precision(swapped.model, options.precision, _feeds(original, options), progress)
         onnx_file.save(for_attention(typed.model, options.attention), folder / output.name)

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from detrt.engine import loading, manifest
-from detrt.engine.packages import require_packages
 from detrt.engine.runtimes import Runtime
 from detrt.errors import InputError
 from detrt.files import staged
 from detrt.options import TritonOptions, validated
 from detrt.progress import Progress, silent
+from detrt.requirements import require_packages
 
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,199}")
 
@@ -46,15 +46,17 @@ def write_triton_model(
 
     config, folder = triton.model_config(name, stored, options), Path(repository, name)
     plan = folder / str(options.version) / triton.PLAN
-    copies = {plan: engine, manifest.path_beside(plan): manifest.path_beside(engine)}
+    copies = [{plan: engine, manifest.path_beside(plan): manifest.path_beside(engine)}]
     plugin = loading.plugin_for(engine, stored, options.engine, progress)
     if plugin:
-        copies[folder / plugin.name] = plugin
+        copies.append({folder / plugin.name: plugin})
     progress(f"Writing {folder}")
     with ExitStack() as outputs:  # Each file takes its place only once all are written, the configuration last.
-        scratch = outputs.enter_context(staged([folder / "config.pbtxt"], copies.values()))
+        scratch = outputs.enter_context(staged([folder / "config.pbtxt"]))
         (scratch / "config.pbtxt").write_text(triton.as_text(config), encoding="utf-8")
-        for copy, source in copies.items():
-            shutil.copyfile(source, outputs.enter_context(staged([copy], copies.values())) / copy.name)
+        for group in copies:
+            scratch = outputs.enter_context(staged(list(group), group.values()))
+            for copy, source in group.items():
+                shutil.copyfile(source, scratch / copy.name)
     command = triton.start_command(Path(repository), plugin and folder / plugin.name, stored.attention.embedded)
     return TritonModel(folder, config.max_batch_size or None, stored.runtime, command)

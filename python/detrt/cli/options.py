@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import fields, is_dataclass
 from functools import reduce
 from pathlib import Path
 from typing import Any, get_args
@@ -9,15 +10,12 @@ from typing import Any, get_args
 import click
 
 from detrt.description import ROLES, BoxFormat, Scores
-from detrt.errors import InputError, first_line
+from detrt.errors import InputError
 from detrt.options import (
     MAX_SAMPLES,
     CheckOptions,
-    EngineOptions,
-    ModelOptions,
     Options,
     Precision,
-    RunOptions,
     Sampling,
 )
 from detrt.shapes import parse_shapes, parse_size
@@ -36,10 +34,9 @@ def _together(*decorators: Decorator) -> Decorator:
 
 
 def _read_class_names(file: str) -> tuple[str, ...]:
-    try:
-        lines = Path(file).read_text(encoding="utf-8-sig").strip().splitlines()
-    except (OSError, UnicodeDecodeError) as error:
-        raise InputError(f"{file} cannot be read as UTF-8 text ({first_line(error)})") from error
+    from detrt.files import read_settings
+
+    lines = read_settings(Path(file)).strip().splitlines()
     if not lines or not all(line.strip() for line in lines):
         raise InputError(f"{file} must have one class name on each line, with no blank lines between them")
     return tuple(line.strip() for line in lines)
@@ -112,24 +109,12 @@ timing = _together(
 )
 
 
-def take(kind: type[Options], given: dict[str, Any], **nested: object) -> Options:
-    """Options of this kind, from the values that it removes from `given`."""
-    names = [name for name in vars(kind)["__dataclass_fields__"] if name not in nested]
-    return kind(**chosen({name: given.pop(name) for name in names}), **nested)
-
-
-def take_run(given: dict[str, Any]) -> RunOptions:
-    return take(RunOptions, given, model=take_model(given), engine=take(EngineOptions, given))
-
-
-def take_model(given: dict[str, Any]) -> ModelOptions:
-    """Remove the values of the `model` options from `given`."""
-    return ModelOptions(**{name: given.pop(name) for name in ModelOptions.__dataclass_fields__})
-
-
-def take_check(given: dict[str, Any]) -> CheckOptions:
-    return CheckOptions(**{name: given.pop(name) for name in CheckOptions.__dataclass_fields__})
-
-
-def chosen(given: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in given.items() if value is not None}
+def take(kind: type[Options], given: dict[str, Any]) -> Options:
+    """Options of this kind, and those nested in them, from the values that a command was given."""
+    values = {}
+    for field in fields(kind):  # type: ignore[arg-type]
+        nested = field.default_factory
+        values[field.name] = (
+            take(nested, given) if isinstance(nested, type) and is_dataclass(nested) else given.get(field.name)
+        )
+    return kind(**{name: value for name, value in values.items() if value is not None})

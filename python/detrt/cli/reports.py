@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from detrt.graph.swap import LeftAlone
-    from detrt.parity.check import Check
+    from detrt.parity.results import Check
 
 
 def assumed(settings: Iterable[str]) -> Iterator[str]:

@@ -12,6 +12,9 @@ from pydantic import Field, FiniteFloat, TypeAdapter, ValidationError
 
 from detrt.detection.images import upright_size
 from detrt.errors import InputError, first_line
+from detrt.files import GIB, check_file
+
+MAX_BYTES = 2 * GIB
 
 _Length = Annotated[FiniteFloat, Field(ge=0)]
 _NAMED = 5
@@ -73,6 +76,7 @@ def read_annotations(path: Path, folder: Path) -> Dataset:
     if not folder.is_dir():
         raise InputError(f"{folder}: no such folder")
     malformed = f"{path} is not a sound COCO annotation file"
+    check_file(path, MAX_BYTES)
     try:
         stored = TypeAdapter(_File).validate_json(path.read_text(encoding="utf-8-sig"))
     except (OSError, UnicodeDecodeError) as error:

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from detrt import requirements
-from detrt.engine import machine, packages, plugin, runtimes
+from detrt.engine import machine, plugin, runtimes
 from detrt.errors import DetrtError
 
 
@@ -44,15 +44,15 @@ def doctor() -> Diagnosis:
         _finding("TensorRT-RTX", partial(_version, "tensorrt_rtx"), "building without a GPU", runtimes.RTX_FIX),
         _finding(
             "CUDA's Python bindings",
-            lambda: "installed" if packages.is_installed("cuda.bindings") else None,
+            lambda: "installed" if requirements.is_installed("cuda.bindings") else None,
             "detecting with engines, profile and compare",
-            f"pip install '{packages.cuda_bindings_requirement()}'",
+            f"pip install '{machine.cuda_bindings_requirement()}'",
         ),
         _finding(
             "PyTorch and transformers",
-            lambda: None if requirements.missing_pytorch_packages() else "installed",
+            lambda: None if requirements.missing(requirements.PYTORCH) else "installed",
             "checkpoints and demo",
-            requirements.PYTORCH_FIX,
+            f"pip install {requirements.missing(requirements.PYTORCH)}",
         ),
         *(
             _finding(name, partial(machine.find_tool, name), "compiling the kernels", fix)

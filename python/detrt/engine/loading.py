@@ -1,21 +1,24 @@
 """Whether an engine can run on this machine, said before TensorRT is asked to load it."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from detrt.engine import manifest
 from detrt.engine.commands import rebuild_command
-from detrt.engine.machine import version_numbers
+from detrt.engine.machine import cuda_bindings_requirement, version_numbers
 from detrt.engine.manifest import Manifest
-from detrt.engine.packages import require_cuda_bindings
 from detrt.engine.plugin import require_plugin
 from detrt.engine.runtimes import TITLES, Runtime, find_runtime
 from detrt.errors import InputError, MachineError
-from detrt.options import EngineOptions
+from detrt.options import EngineOptions, Precision
+from detrt.parity.candidate import Candidate
 from detrt.progress import Progress
-from detrt.shapes import BatchRange
+from detrt.requirements import require_packages
+from detrt.shapes import BatchRange, Input
 
 if TYPE_CHECKING:
     from detrt.engine.runner import EngineWork
@@ -34,6 +37,11 @@ class Loadable:
     rebuild: str | None = None
     """The command that builds it for this machine."""
 
+    def as_candidate(self, inputs: Mapping[str, Input], batch: BatchRange, precision: Precision) -> Candidate:
+        """For a check, which runs it in a child process."""
+        run = partial(self.runtime.run, self.path, self.plugin, host_code=self.host_code)
+        return Candidate("engine", str(self.runtime), inputs, (batch.min, batch.max), precision, run)
+
     def open(self, max_batch: int) -> "Session[EngineWork]":
         from detrt.engine.cuda import on_gpu
         from detrt.engine.runner import EngineWork, deserialize
@@ -47,6 +55,10 @@ class Loadable:
                 fix = f"\nBuild it on this machine: {self.rebuild}" if self.rebuild else ""
                 raise MachineError(f"{error}{fix}") from error
             return Session(EngineWork(module, engine), max_batch)
+
+
+def require_cuda_bindings() -> None:
+    require_packages("running on the GPU", {"cuda.bindings": cuda_bindings_requirement()})
 
 
 def is_engine(path: Path) -> bool:

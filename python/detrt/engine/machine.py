@@ -65,6 +65,11 @@ def cuda_major() -> int | None:
     return None if driver is None or driver.cuDriverGetVersion(ctypes.byref(version)) else version.value // 1000
 
 
+def cuda_bindings_requirement() -> str:
+    """Left to itself, pip takes the bindings of a newer CUDA than JetPack 6 has."""
+    return f"cuda-bindings=={major}.*" if (major := cuda_major()) else "cuda-bindings"
+
+
 def find_gpu() -> Gpu | None:
     """The first visible GPU."""
     if (driver := _driver()) is None:

@@ -11,12 +11,14 @@ from pydantic import TypeAdapter
 from detrt.description import Description
 from detrt.engine.runtimes import Runtime
 from detrt.errors import InputError, first_line
+from detrt.files import GIB, MIB, check_file, read_settings
 from detrt.graph.swap import LeftAlone
 from detrt.options import Precision
-from detrt.parity.check import Check
+from detrt.parity.results import Check
 from detrt.shapes import BatchRange, Input
 
 FORMAT = 1
+MAX_ENGINE_BYTES = 4 * GIB
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,11 @@ _MANIFEST = TypeAdapter(Manifest)
 
 
 def sha256(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while chunk := file.read(MIB):
+            digest.update(chunk)
+    return digest.hexdigest()
 
 
 def path_beside(engine: Path) -> Path:
@@ -84,16 +90,16 @@ def save(manifest: Manifest, engine: Path) -> None:
 def load(engine: Path) -> Manifest:
     """The manifest of this very engine."""
     path = path_beside(engine)
+    check_file(engine, MAX_ENGINE_BYTES)
+    if not path.exists():
+        raise InputError(f"{engine} has no manifest beside it ({path.name}): it must be an engine that detrt built")
     try:
-        digest = sha256(engine)
-        fields = json.loads(path.read_bytes())
+        fields = json.loads(read_settings(path))
         if fields["format"] > FORMAT:
             raise InputError(f"{path} was written by a newer detrt: upgrade to read it")
         manifest = _MANIFEST.validate_python(fields)
-    except OSError as error:
-        raise InputError(f"an engine and its manifest are needed: {error.filename}: {error.strerror}") from error
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path} is not a manifest, or is damaged ({first_line(error)})") from error
-    if digest != manifest.engine_sha256:
+    if sha256(engine) != manifest.engine_sha256:
         raise InputError(f"{engine} is not the engine that {path} describes: it is cut short or was replaced")
     return manifest

@@ -8,41 +8,58 @@ import onnx
 import onnx.inliner
 import onnx_graphsurgeon as gs
 from google.protobuf.message import DecodeError
+from onnx_graphsurgeon.util.exception import OnnxGraphSurgeonException
 from pydantic import TypeAdapter, ValidationError
 
 from detrt.description import Description
 from detrt.errors import InputError, first_line
+from detrt.files import GIB, check_file, check_size
 from detrt.graph import portable
 from detrt.graph.operator import DOMAIN, DOMAIN_VERSION
+from detrt.graph.validity import check_graph
+from detrt.shapes import MAX_ELEMENTS
 
+MAX_MODEL_BYTES = 2 * GIB - 1
+"""Protobuf's limit. It counts the external weights too."""
+MAX_NODES = 200_000
 DESCRIPTION_KEY = "detrt.description"
 _SMALL_CONSTANT = 256
 _DESCRIPTION = TypeAdapter(Description)
 
 
-def load(path: Path) -> onnx.ModelProto:
-    """The model with its external weights, and with the portable definition of any detrt nodes."""
+def read(path: Path) -> tuple[onnx.ModelProto, list[Path]]:
+    """The model, with the portable definition of any detrt nodes, and the files that hold it."""
+    size = check_file(path, MAX_MODEL_BYTES)
     try:
-        model = onnx.load(path, format="protobuf")
+        model = onnx.load(path, format="protobuf", load_external_data=False)
     except OSError as error:
-        raise InputError(f"{error.filename or path}: {error.strerror}") from error
+        raise InputError(f"{path}: {error.strerror}") from error
     except DecodeError as error:
         raise InputError(f"{path} is not an ONNX file, or is cut short") from error
-    except (onnx.checker.ValidationError, ValueError) as error:
-        raise InputError(f"{path}: its external weights cannot be read ({first_line(error)})") from error
     versions = {entry.domain or "ai.onnx": entry.version for entry in model.opset_import}
     if not (model.graph.node and model.graph.input and "ai.onnx" in versions):
         raise InputError(f"{path} holds no ONNX graph: it is empty, cut short or of another format")
     if versions.get(DOMAIN, 0) > DOMAIN_VERSION:
         raise InputError(f"{path} was swapped by a newer detrt: upgrade to read it")
-    portable.add_functions(model)
-    return model
+    if len(model.graph.node) + sum(len(function.node) for function in model.functions) > MAX_NODES:
+        raise InputError(f"{path} has more than {MAX_NODES:,} nodes")
+    external = [entry.value for t in model.graph.initializer for entry in t.external_data if entry.key == "location"]
+    try:
+        files = [path.parent / name for name in dict.fromkeys(external)]
+        check_size(path, size + sum(file.stat().st_size for file in files), MAX_MODEL_BYTES)
+        onnx.load_external_data_for_model(model, str(path.parent))  # This refuses a path that leaves the folder.
+    except (OSError, onnx.checker.ValidationError, TypeError, ValueError) as error:
+        raise InputError(f"{path}: its external weights cannot be read ({first_line(error)})") from error
+    try:
+        portable.add_functions(model)
+        check_graph(model)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+    return model, [path, *files]
 
 
-def external_files(path: Path) -> set[Path]:
-    """The files from which a model that loads takes its weights."""
-    tensors = onnx.load(path, format="protobuf", load_external_data=False).graph.initializer
-    return {path.parent / entry.value for t in tensors for entry in t.external_data if entry.key == "location"}
+def load(path: Path) -> onnx.ModelProto:
+    return read(path)[0]
 
 
 def save(model: onnx.ModelProto, path: Path) -> None:
@@ -66,13 +83,18 @@ def to_graph(model: onnx.ModelProto) -> gs.Graph:
     """A sorted graph whose tensors have types, with the file's own functions inlined."""
     if others := [(function.domain, function.name) for function in model.functions if function.domain != DOMAIN]:
         model = onnx.inliner.inline_selected_functions(model, others)
-    graph = gs.import_onnx(model)
+    try:
+        graph = gs.import_onnx(model)
+    except (OnnxGraphSurgeonException, KeyError, ValueError) as error:
+        raise InputError(f"the graph is damaged: {first_line(error)}") from error
     graph.functions.clear()
     graph.toposort().cleanup()
     tensors = graph.tensors()
     for value in _inferred_types(model, graph):
         if (tensor := tensors.get(value.name)) is None or not tensor.inputs:
             continue
+        if (size := math.prod(dim.dim_value or 1 for dim in value.type.tensor_type.shape.dim)) > MAX_ELEMENTS:
+            raise InputError(f"the tensor {value.name} has {size:,} elements, and may have at most {MAX_ELEMENTS:,}")
         if element := value.type.tensor_type.elem_type or value.type.sequence_type.elem_type.tensor_type.elem_type:
             tensor.dtype = onnx.helper.tensor_dtype_to_np_dtype(element)
     return graph

@@ -1,6 +1,7 @@
 """A loaded model, with what it takes to use it."""
 
 import pickle
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -9,12 +10,14 @@ import torch
 
 from detrt.description import Description
 from detrt.errors import InputError, first_line
+from detrt.files import GIB, check_file
 from detrt.model.detector import RTDETR
 from detrt.model.head import HeadConfig
 from detrt.options import ModelOptions
 from detrt.shapes import MAX_SIDE, format_shape
 
 DEFAULT_SIZE = (640, 640)
+MAX_CHECKPOINT_BYTES = 8 * GIB
 
 
 @dataclass(frozen=True)
@@ -59,9 +62,12 @@ def with_options(head: HeadConfig, options: ModelOptions) -> HeadConfig:
 
 def load_pickled(path: Path) -> Any:
     """A file of `torch.save`, without running any code in it."""
+    check_file(path, MAX_CHECKPOINT_BYTES)
     try:
         return torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
+        if not re.search("GLOBAL|BUILD|unsupported class", str(error)):
+            raise InputError(f"{path} is not a PyTorch checkpoint, or is damaged") from error
         raise InputError(
             f"{path} is not a checkpoint of plain weights, and detrt runs no code from a file. If it is a whole "
             "pickled model, as ultralytics saves, export it to ONNX with its own tool and pass that file"

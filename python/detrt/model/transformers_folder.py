@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Literal, TypeVar, cast
 
+import torch
 from huggingface_hub import snapshot_download
 from PIL import Image
 from pydantic import BaseModel, PositiveInt, ValidationError
@@ -14,11 +15,15 @@ from transformers.image_utils import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 
 from detrt.description import Description, Preprocessing, Resample
 from detrt.errors import InputError, first_line
-from detrt.model.checkpoint import DEFAULT_SIZE, Checkpoint, load_pickled, with_options
+from detrt.files import GIB, check_file, read_settings
+from detrt.graph.onnx_file import MAX_MODEL_BYTES
+from detrt.model.checkpoint import DEFAULT_SIZE, MAX_CHECKPOINT_BYTES, Checkpoint, load_pickled, with_options
 from detrt.model.detector import RTDETR, head_config
 from detrt.model.names import copy_weights
 from detrt.options import ModelOptions
 
+MAX_LAYERS = 256
+MAX_CLASSES = 100_000
 DEMO = Path(__file__).parent / "demo"
 
 _CONFIG, _PROCESSOR = "config.json", "preprocessor_config.json"
@@ -29,6 +34,7 @@ _Settings = TypeVar("_Settings", bound=BaseModel)
 
 class _Config(BaseModel, extra="allow", protected_namespaces=()):
     model_type: str
+    num_labels: int = 0
 
 
 class _Processor(BaseModel, allow_inf_nan=False):
@@ -73,8 +79,10 @@ def load_folder(folder: Path, options: ModelOptions) -> Checkpoint:
             "export it to ONNX and pass that file"
         )
     try:
-        config = _FAMILIES[stored.model_type].from_dict(stored.model_dump())
-        model = RTDETR(config, with_options(head_config(config), options))
+        if stored.num_labels > MAX_CLASSES:
+            raise ValueError(f"it has more than {MAX_CLASSES} classes")
+        config = _FAMILIES[stored.model_type].from_dict(stored.model_dump(exclude_unset=True))
+        model = _make_model(config, options)
     except Exception as error:  # transformers checks few settings before it uses them.
         raise InputError(f"{folder / _CONFIG}: no model can be made with these settings ({error})") from error
     weights_file, weights = _read_weights(folder)
@@ -90,11 +98,22 @@ def load_folder(folder: Path, options: ModelOptions) -> Checkpoint:
     return Checkpoint(model.eval(), size, description, [weights_file, folder / _CONFIG, folder / _PROCESSOR], assumed)
 
 
+def _make_model(config: RTDetrConfig, options: ModelOptions) -> RTDETR:
+    """Its size is found before any memory is taken for it."""
+    depths = [config.encoder_layers, config.decoder_layers, config.num_feature_levels]
+    if max(*depths, *getattr(config.backbone_config, "depths", ())) > MAX_LAYERS:
+        raise ValueError(f"a part has more than {MAX_LAYERS} layers")
+    head = with_options(head_config(config), options)
+    with torch.device("meta"):
+        size = sum(parameter.nbytes for parameter in RTDETR(config, head).parameters())
+    if size > MAX_MODEL_BYTES:
+        raise ValueError(f"its weights would take {size / GIB:.0f} GiB, and ONNX holds 2")
+    return RTDETR(config, head)
+
+
 def _read_settings(path: Path, kind: type[_Settings]) -> _Settings:
     try:
-        return kind.model_validate_json(path.read_text(encoding="utf-8-sig"))
-    except (OSError, UnicodeDecodeError) as error:
-        raise InputError(f"{path} cannot be read ({first_line(error)})") from error
+        return kind.model_validate_json(read_settings(path))
     except ValidationError as error:
         problem = error.errors()[0]
         raise InputError(": ".join([str(path), *map(str, problem["loc"]), problem["msg"]])) from error
@@ -103,7 +122,8 @@ def _read_settings(path: Path, kind: type[_Settings]) -> _Settings:
 def _read_weights(folder: Path) -> tuple[Path, dict[str, Tensor]]:
     if not (path := folder / _WEIGHTS).exists() and (folder / _PICKLED_WEIGHTS).exists():
         return folder / _PICKLED_WEIGHTS, load_pickled(folder / _PICKLED_WEIGHTS)
+    check_file(path, MAX_CHECKPOINT_BYTES)
     try:
         return path, load_file(path)
     except (OSError, SafetensorError) as error:
-        raise InputError(f"{path} is missing, cut short or damaged ({first_line(error)})") from error
+        raise InputError(f"{path} is cut short or damaged ({first_line(error)})") from error

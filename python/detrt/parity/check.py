@@ -1,9 +1,7 @@
 """Running a candidate on the reference's inputs, and having Polygraphy's comparator judge the results."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
-from typing import Literal
 
 import numpy as np
 import onnx
@@ -11,75 +9,17 @@ from polygraphy.comparator import Comparator, IterationResult, RunResults
 from polygraphy.logger import G_LOGGER
 
 from detrt.detection.signatures import read, recognize
-from detrt.graph.inputs import model_inputs
-from detrt.graph.precision import precision_of
 from detrt.graph.runtime import Arrays, RunError
 from detrt.graph.selection import FREE, SELECTION
-from detrt.options import Precision
+from detrt.parity.candidate import Candidate
 from detrt.parity.cpu import cpu_function, pinned_function, twin_function
 from detrt.parity.diagnosis import diagnose_graph
-from detrt.parity.matching import Comparison, Images, compare_pinned, compare_sets, rounding_noise
+from detrt.parity.matching import Images, compare_pinned, compare_sets, rounding_noise
 from detrt.parity.reference import Reference, join
-from detrt.parity.tolerances import TOLERANCES, Errors, Tolerances
-from detrt.shapes import BatchRange, Input
+from detrt.parity.results import Check, Comparison, Step
+from detrt.parity.tolerances import TOLERANCES, Errors
 
-MAX_CPU_BATCH = 4
 _NOISE_IMAGES = 2
-
-Runner = Callable[[Sequence[Arrays]], list[Arrays]]
-
-
-@dataclass(frozen=True)
-class Candidate:
-    kind: Literal["graph", "engine"]
-    where: str
-    """What runs it, in words."""
-    inputs: Mapping[str, Input]
-    batches: tuple[int, int]
-    """The smallest and the largest to check."""
-    precision: Precision
-    subject: onnx.ModelProto | Runner
-
-
-@dataclass(frozen=True)
-class Step:
-    """One comparison of a check."""
-
-    method: Literal["sets", "pinned", "independence"]
-    batch: int
-    images: int
-    comparison: Comparison
-
-    def __str__(self) -> str:
-        what = {"sets": "as sets", "pinned": "with the selection pinned", "independence": "an image among its copies"}
-        return f"batch {self.batch}, {what[self.method]}"
-
-
-@dataclass(frozen=True)
-class Check:
-    """Exactly what was compared, and how it came out."""
-
-    passed: bool
-    checked: Literal["graph", "engine"]
-    where: str
-    against: str
-    inputs: str
-    outputs: list[str]
-    tolerances: Tolerances
-    rounding_noise: Errors | None
-    steps: list[Step]
-    diagnosis: str | None
-
-    def problems(self) -> list[str]:
-        """The first problem of each step that failed."""
-        return [f"{step}: {step.comparison.problems[0]}" for step in self.steps if not step.comparison]
-
-
-def graph_candidate(model: onnx.ModelProto, batch: BatchRange) -> Candidate:
-    inputs, precision = model_inputs(model), precision_of(model)
-    limit = MAX_CPU_BATCH if any(given.free_batch for given in inputs.values()) else batch.max
-    where = "ONNX Runtime on the CPU" + (", rounding to FP16" if precision == "fp16" else "")
-    return Candidate("graph", where, inputs, (min(batch.min, limit), min(batch.max, limit)), precision, model)
 
 
 def check(reference: Reference, candidate: Candidate, original: Callable[[], onnx.ModelProto] | None = None) -> Check:
@@ -104,7 +44,7 @@ def check(reference: Reference, candidate: Candidate, original: Callable[[], onn
 class _Checker:
     def __init__(self, reference: Reference, candidate: Candidate) -> None:
         self.reference, self.candidate = reference, candidate
-        self.samples = reference.samples.for_inputs(candidate.inputs)
+        self.samples = reference.samples.for_inputs(candidate.inputs, reference.description.preprocessing)
         self.tolerances = TOLERANCES[candidate.precision]
         self.noise: Errors | None = None
         self.pinned = False

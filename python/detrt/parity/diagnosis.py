@@ -26,7 +26,7 @@ class _Trace:
     def __init__(self, model: onnx.ModelProto, reference: Reference, images: list[int], rounding: bool) -> None:
         self.operators = {name: node.op_type for node in model.graph.node for name in node.output}
         graph = cpu_graph(model, rounding=rounding)
-        feeds = reference.samples.for_inputs(model_inputs(model)).feeds(images)
+        feeds = reference.samples.for_inputs(model_inputs(model), reference.description.preprocessing).feeds(images)
         if reference.selection is not None and selection.pin(graph):
             feeds[selection.SELECTION] = reference.selection[images]
         tensors = [tensor for node in graph.nodes for tensor in node.outputs if tensor.name in self.operators]

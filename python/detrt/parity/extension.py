@@ -12,7 +12,8 @@ from detrt.detection.signatures import read, recognize
 from detrt.graph.runtime import Arrays
 from detrt.options import Precision
 from detrt.parity import reference
-from detrt.parity.matching import Comparison, Images, compare_sets
+from detrt.parity.matching import Images, compare_sets
+from detrt.parity.results import Comparison
 from detrt.parity.tolerances import TOLERANCES
 
 

@@ -10,28 +10,10 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
 from detrt.detection.signatures import Detections
+from detrt.parity.results import Comparison
 from detrt.parity.tolerances import CONFIDENT, NOISE_FACTOR, Errors, Tolerances
 
 Images = Sequence[Detections]
-
-
-@dataclass(frozen=True)
-class Comparison:
-    """Some images' results against the original's. It is true if they agree."""
-
-    problems: list[str]
-    queries: int = 0
-    matched: int = 0
-    """Detections that both sides have."""
-    missing: int = 0
-    extra: int = 0
-    worst: Errors | None = None
-    """Among the matched detections, or with the selection pinned among all queries."""
-    median: Errors | None = None
-    """Among all queries."""
-
-    def __bool__(self) -> bool:
-        return not self.problems
 
 
 class _IncomparableError(Exception):
@@ -129,5 +111,6 @@ def compare_pinned(expected: Images, actual: Images, limits: Tolerances, noise: 
     apart = int((~(pairs.errors <= astuple(limits.each))).any(1).sum())
     if pairs.in_order and apart > limits.pinned_spare_share * len(pairs.errors):
         problems.insert(0, f"{apart} of {len(pairs.errors)} queries disagree")
-    worst, median = _errors(pairs.errors.max(0)), _errors(np.median(pairs.errors, 0))
-    return Comparison(problems, len(pairs.errors), worst=worst, median=median)
+    # The last rows of a ranked list come and go, so its worst pair says nothing.
+    worst = _errors(pairs.errors.max(0)) if pairs.in_order else None
+    return Comparison(problems, len(pairs.errors), worst=worst, median=_errors(np.median(pairs.errors, 0)))

@@ -5,6 +5,7 @@ The file is a NumPy `.npz` with no pickled objects. Its `meta` entry is JSON and
 
 import json
 import zipfile
+import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,11 +17,13 @@ from pydantic import BaseModel
 from detrt.description import Description
 from detrt.detection.signatures import recognize
 from detrt.errors import InputError, first_line
+from detrt.files import GIB, check_file, check_size
 from detrt.graph.runtime import Arrays
 from detrt.graph.selection import SELECTION
 from detrt.parity.samples import Samples
 
 FORMAT = 1
+MAX_BYTES = 8 * GIB
 _GROUPS = ("batched", "shared", "outputs")
 
 
@@ -83,16 +86,27 @@ def save(reference: Reference, path: Path) -> None:
 
 
 def load(path: Path) -> Reference:
+    check_file(path, MAX_BYTES)
     try:
-        with path.open("rb") as file:
-            stored = dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+            check_size(path, sum(entry.file_size for entry in zipfile.ZipFile(file).infolist()), MAX_BYTES)
+            stored = dict(archive)
         fields = json.loads(stored.pop("meta").item())
         if fields["format"] > FORMAT:
             raise InputError(f"{path} was written by a newer detrt: upgrade to read it")
         meta = _Meta.model_validate(fields)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from error
-    except (zipfile.BadZipFile, KeyError, TypeError, ValueError) as error:
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        EOFError,
+        KeyError,
+        MemoryError,
+        NotImplementedError,
+        TypeError,
+        ValueError,
+    ) as error:
         raise InputError(f"{path} is not detrt's reference data, or is cut short ({first_line(error)})") from error
     batched, shared, outputs = (
         {key.partition("/")[2]: array for key, array in stored.items() if key.partition("/")[0] == group}

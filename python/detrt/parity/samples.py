@@ -17,6 +17,8 @@ from detrt.graph.runtime import Arrays
 from detrt.options import CheckOptions
 from detrt.shapes import Input, format_shape, smallest_batch
 
+MAX_ELEMENTS = 2**30
+"""Of all samples together."""
 _SEED = 7
 _MASKED_SHARE = 0.2
 _PIXEL_ERROR = 0.2
@@ -73,6 +75,8 @@ def make_samples(inputs: Mapping[str, Input], how: Preprocessing, options: Check
     _, _, height, width = inputs[image_name].at_batch(1) if image_name else (1, 1, 1, 1)
     if image_name and inputs[image_name].dtype == "uint8":
         how = Preprocessing(how.resize, how.resample, scale=1)
+    if options.samples * sum(math.prod(given.at_batch(1)[1:]) for given in inputs.values()) > MAX_ELEMENTS:
+        raise InputError(f"{options.samples} samples of this size are too many to hold: lower --samples")
     sizes, pixels = [], []
     for image in _images(options, rng, math.isqrt(height * width)):
         sizes.append(image.size)

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import partial
 
 from detrt.engine.machine import is_jetson
-from detrt.engine.packages import is_installed
 from detrt.profiling import jetson
 from detrt.profiling.readings import Reading
+from detrt.requirements import is_installed
 
 _SECONDS_APART = 0.1
 

@@ -37,9 +37,7 @@ if TYPE_CHECKING:
 @options.as_json
 def build(model: str, output: Path | None, as_json: bool, **given: Any) -> None:
     """Export MODEL, swap its attention, build an engine and check it."""
-    chosen = detrt.BuildOptions(
-        model=options.take_model(given), check=options.take_check(given), **options.chosen(given)
-    )
+    chosen = options.take(detrt.BuildOptions, given)
     run(partial(detrt.build, model, output, chosen), _report, as_json)
 
 

@@ -29,10 +29,7 @@ if TYPE_CHECKING:
 @options.as_json
 def compare(model: str, as_json: bool, **given: Any) -> None:
     """Build, check and time every way to run MODEL's attention on this GPU."""
-    timing = options.take(detrt.TimingOptions, given)
-    chosen = options.take(
-        detrt.CompareOptions, given, model=options.take_model(given), check=options.take_check(given), timing=timing
-    )
+    chosen = options.take(detrt.CompareOptions, given)
     if not run(partial(detrt.compare, model, chosen), report, as_json).ours_passed():
         click.get_current_context().exit(detrt.ParityError.exit_status)
 

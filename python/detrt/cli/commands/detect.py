@@ -23,7 +23,7 @@ from detrt.progress import Progress
 @options.as_json
 def detect(model: str, images: tuple[str, ...], save: Path | None, as_json: bool, **given: Any) -> None:
     """Find objects in image files or folders, with a MODEL or an engine."""
-    chosen = detrt.DetectOptions(run=options.take_run(given), **options.chosen(given))
+    chosen = options.take(detrt.DetectOptions, given)
 
     def work(progress: Progress) -> list[dict[str, Any]]:
         return [

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 @options.as_json
 def evaluate(models: tuple[str, ...], annotations: Path, images: Path, as_json: bool, **given: Any) -> None:
     """Measure the COCO AP of a MODEL or an engine, or of two and their difference."""
-    chosen = detrt.EvalOptions(run=options.take_run(given), **options.chosen(given))
+    chosen = options.take(detrt.EvalOptions, given)
     run(partial(detrt.evaluate, models, annotations, images, chosen), _report, as_json)
 
 

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 @options.as_json
 def export(model: str, output: Path, as_json: bool, **given: Any) -> None:
     """Write a checkpoint's detector, head or decoder as ONNX."""
-    chosen = detrt.ExportOptions(model=options.take_model(given), **options.chosen(given))
+    chosen = options.take(detrt.ExportOptions, given)
     run(partial(detrt.export, model, output, chosen), _report, as_json)
 
 

@@ -4,16 +4,13 @@ from __future__ import annotations
 
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 import detrt
 from detrt.cli import options, reports
 from detrt.cli.output import run
-
-if TYPE_CHECKING:
-    pass
 
 
 @click.command()
@@ -23,12 +20,10 @@ if TYPE_CHECKING:
 @options.shapes("--shapes", help="Sizes for free dimensions, and the batch to check.")
 @click.option("--save", type=options.PATH, help="Also write the reference data, as an .npz file.")
 @options.model
-@options.tensorrt_root
+@options.engine
 @options.as_json
 def parity(original: str, candidate: Path, as_json: bool, **given: Any) -> None:
     """Compare an ONNX file or an engine with a MODEL or saved reference data."""
-    chosen = detrt.ParityOptions(
-        model=options.take_model(given), check=options.take_check(given), **options.chosen(given)
-    )
+    chosen = options.take(detrt.ParityOptions, given)
     if not run(partial(detrt.check_parity, original, candidate, chosen), reports.check, as_json).passed:
         click.get_current_context().exit(detrt.ParityError.exit_status)

@@ -35,8 +35,7 @@ def _batches(text: str) -> tuple[int, ...]:
 @options.as_json
 def profile(engine: Path, html: Path | None, as_json: bool, **given: Any) -> None:
     """Measure an engine's latency, throughput, layers, memory and power."""
-    timing, loading = options.take(detrt.TimingOptions, given), options.take(detrt.EngineOptions, given)
-    chosen = detrt.ProfileOptions(timing=timing, engine=loading, **options.chosen(given))
+    chosen = options.take(detrt.ProfileOptions, given)
     run(partial(detrt.profile, engine, html, chosen), report, as_json)
     if html:
         click.echo(f"Wrote {click.format_filename(html)}", err=as_json)

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 @options.as_json
 def swap(model: Path, output: Path, as_json: bool, **given: Any) -> None:
     """Replace each attention subgraph of an ONNX file with one node."""
-    run(partial(detrt.swap, model, output, detrt.SwapOptions(**options.chosen(given))), _report, as_json)
+    run(partial(detrt.swap, model, output, options.take(detrt.SwapOptions, given)), _report, as_json)
 
 
 def _report(result: SwapResult) -> Iterator[str]:

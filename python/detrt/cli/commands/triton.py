@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 @options.as_json
 def triton(engine: Path, repository: Path, as_json: bool, **given: Any) -> None:
     """Write an engine's model folder for Triton Inference Server."""
-    chosen = options.take(detrt.TritonOptions, given, engine=options.take(detrt.EngineOptions, given))
+    chosen = options.take(detrt.TritonOptions, given)
     run(partial(detrt.write_triton_model, engine, repository, chosen), _report, as_json)
 
 

@@ -1,0 +1,81 @@
+"""Refusing a damaged graph at once. The libraries that would meet it later fail without saying why."""
+
+import math
+from graphlib import TopologicalSorter
+
+import onnx
+
+from detrt.errors import InputError, first_line
+from detrt.graph.operator import DOMAIN, Attention
+from detrt.graph.portable import standard_opset
+
+
+def check_graph(model: onnx.ModelProto) -> None:
+    """Unlike ONNX's own check, this takes unsorted nodes, which FP16 converters leave, and copies no weights."""
+    graph, context = model.graph, onnx.checker.C.CheckerContext()
+    context.ir_version = model.ir_version
+    context.opset_imports = {entry.domain: entry.version for entry in model.opset_import} | {"": standard_opset(model)}
+    try:
+        for value in (*graph.input, *graph.output):
+            onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
+        dims = [
+            dim.dim_param
+            for v in (*graph.input, *graph.output, *graph.value_info)
+            for dim in v.type.tensor_type.shape.dim
+        ]
+        _check_text([graph.name, *dims, *(text for entry in model.metadata_props for text in (entry.key, entry.value))])
+        for tensor in graph.initializer:
+            _check_tensor(tensor)
+        for node in graph.node:
+            _check_node(node, context)
+        _check_links(graph)
+    except KeyError as error:
+        raise InputError(f"the graph is damaged: it has no type or attribute {error}") from error
+    except (onnx.checker.ValidationError, TypeError, ValueError) as error:
+        raise InputError(f"the graph is damaged: {first_line(error)}") from error
+
+
+def _check_text(names: list[str]) -> None:
+    """Protobuf gives bytes for a string that is not UTF-8."""
+    if not all(isinstance(name, str) for name in names):
+        raise ValueError("a name is not text")
+
+
+def _check_tensor(tensor: onnx.TensorProto) -> None:
+    size = math.prod(tensor.dims) * onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+    # Types of under a byte are packed.
+    if tensor.HasField("raw_data") and tensor.data_type <= onnx.TensorProto.BFLOAT16:
+        if len(tensor.raw_data) != size:
+            raise ValueError(f"the tensor {tensor.name} has {len(tensor.raw_data)} bytes, not {size}")
+    else:
+        onnx.numpy_helper.to_array(tensor)
+
+
+def _check_node(node: onnx.NodeProto, context: onnx.checker.C.CheckerContext) -> None:
+    _check_text([node.name, node.op_type, node.domain, *node.input, *node.output])
+    if node.domain == DOMAIN:
+        stored = Attention.from_attributes({a.name: onnx.helper.get_attribute_value(a) for a in node.attribute})
+        if (node.op_type, len(node.input)) != (stored.op_type, 4 if stored.point_scales else 3):
+            raise ValueError(f"the node {node.name} is of no type that detrt knows")
+    if not any(attribute.HasField("g") for attribute in node.attribute):  # A body would need the names around it.
+        onnx.checker.check_node(node, context)
+    for attribute in node.attribute:
+        attribute.s.decode()
+        if attribute.HasField("t"):
+            _check_tensor(attribute.t)
+
+
+def _check_links(graph: onnx.GraphProto) -> None:
+    """Each tensor has one source, and the nodes can be put in order."""
+    given = {"", *(value.name for value in (*graph.input, *graph.initializer))}
+    given |= {tensor.values.name for tensor in graph.sparse_initializer}
+    sources = {}
+    for node in graph.node:
+        for name in filter(None, node.output):
+            if name in sources or name in given:
+                raise ValueError(f"the tensor {name} is written twice")
+            sources[name] = node.input
+    read = {name for node in graph.node for name in node.input} | {value.name for value in graph.output}
+    if unknown := sorted(read - given - sources.keys(), key=str):
+        raise ValueError(f"nothing writes the tensor {unknown[0]}")
+    TopologicalSorter(sources).prepare()

@@ -1,0 +1,36 @@
+"""What a check is made of: a graph that runs on the CPU, or an engine."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import onnx
+
+from detrt.graph.inputs import model_inputs
+from detrt.graph.precision import precision_of
+from detrt.graph.runtime import Arrays
+from detrt.options import Precision
+from detrt.shapes import BatchRange, Input
+
+MAX_CPU_BATCH = 4
+
+Runner = Callable[[Sequence[Arrays]], list[Arrays]]
+
+
+@dataclass(frozen=True)
+class Candidate:
+    kind: Literal["graph", "engine"]
+    where: str
+    """What runs it, in words."""
+    inputs: Mapping[str, Input]
+    batches: tuple[int, int]
+    """The smallest and the largest to check."""
+    precision: Precision
+    subject: onnx.ModelProto | Runner
+
+
+def graph_candidate(model: onnx.ModelProto, batch: BatchRange) -> Candidate:
+    inputs, precision = model_inputs(model), precision_of(model)
+    limit = MAX_CPU_BATCH if any(given.free_batch for given in inputs.values()) else batch.max
+    where = "ONNX Runtime on the CPU" + (", rounding to FP16" if precision == "fp16" else "")
+    return Candidate("graph", where, inputs, (min(batch.min, limit), min(batch.max, limit)), precision, model)

@@ -1,0 +1,50 @@
+"""What users stored with a release still opens. The samples in tests/formats are never made again."""
+
+import json
+import shutil
+
+import pytest
+
+import detrt
+from conftest import ROOT
+from detrt import InputError
+from detrt.engine import manifest
+from detrt.graph import onnx_file, portable
+from detrt.parity import reference
+
+SAMPLES = ROOT / "tests/formats/1"
+GRAPH, DATA = SAMPLES / "tiny.engine.swapped.onnx", SAMPLES / "tiny.engine.reference.npz"
+
+
+def test_the_swapped_file_opens():
+    found = detrt.inspect(GRAPH)
+    assert [(layer.form, layer.levels, layer.points) for layer in found.attention] == [
+        ("fused", ((4, 4), (2, 2)), [3, 1]),
+        ("plain", ((4, 4), (2, 2)), [3, 1]),
+    ]
+    assert onnx_file.read_description(onnx_file.load(GRAPH)).class_names == ("a", "b", "c", "d")
+
+
+def test_the_reference_data_opens():
+    stored = reference.load(DATA)
+    assert (stored.samples.batched["images"].shape, stored.selection.shape) == ((2, 3, 8, 8), (2, 3))
+    assert list(stored.outputs) == ["logits", "pred_boxes"]
+
+
+def test_stored_nodes_mean_what_they_meant(tmp_path):
+    model = onnx_file.load(GRAPH)
+    portable.remove_functions(model)
+    onnx_file.save(model, tmp_path / "with today's body.onnx")
+    for graph in (GRAPH, tmp_path / "with today's body.onnx"):
+        assert detrt.check_parity(DATA, graph).problems() == []
+
+
+def test_the_manifest_opens_whole_and_a_newer_one_is_named(tmp_path):
+    """The engine beside the sample is a line of text with the right hash."""
+    engine = shutil.copytree(SAMPLES, tmp_path / "copy") / "tiny.engine"
+    fields = json.loads(manifest.path_beside(engine).read_text())
+    manifest.save(manifest.load(engine), engine)
+    assert json.loads(manifest.path_beside(engine).read_text()) == fields
+    manifest.path_beside(engine).write_text(json.dumps({"format": manifest.FORMAT + 1}))
+    with pytest.raises(InputError, match="newer detrt"):
+        manifest.load(engine)
