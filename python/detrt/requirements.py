@@ -6,7 +6,7 @@ from importlib.util import find_spec
 
 from detrt.errors import MachineError
 
-PYTORCH = {"torch": "torch", "transformers": "transformers", "safetensors": "safetensors"}
+PYTORCH = {"torch": "torch>=2.6", "transformers": "transformers>=5.27", "safetensors": "safetensors"}
 
 
 def is_installed(module: str) -> bool:

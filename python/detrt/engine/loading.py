@@ -12,7 +12,7 @@ from detrt.engine.commands import rebuild_command
 from detrt.engine.machine import cuda_bindings_requirement, version_numbers
 from detrt.engine.manifest import Manifest
 from detrt.engine.plugin import require_plugin
-from detrt.engine.runtimes import TITLES, Runtime, find_runtime
+from detrt.engine.runtimes import RTX_FIX, TITLES, Runtime, find_runtime, tensorrt_fix
 from detrt.errors import InputError, MachineError
 from detrt.options import EngineOptions, Precision
 from detrt.parity.candidate import Candidate
@@ -112,9 +112,11 @@ def prepare(path: Path, stored: Manifest, options: EngineOptions, progress: Prog
     module, rebuild = stored.runtime.module, rebuild_command(path, stored, stored.batch)
     runtime = find_runtime(module)
     if runtime is None or runtime.gpu is None:
+        fix = RTX_FIX if module == "tensorrt_rtx" else tensorrt_fix()
         raise MachineError(
             f"running {path} needs {TITLES[module]} and a GPU that it supports, and this machine lacks "
-            f"{'such a GPU' if runtime else TITLES[module]}.\n  To build it on a machine with another GPU: {rebuild}\n"
+            f"{'such a GPU' if runtime else f'{TITLES[module]} ({fix})'}.\n"
+            f"  To build it on a machine with another GPU: {rebuild}\n"
             f"  To detect on the CPU, use {manifest.kept_files(path)[0]}"
         )
     if reason := mismatch(stored.runtime, runtime):

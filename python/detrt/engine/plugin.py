@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,7 +39,8 @@ def _cache_folder() -> Path:
     for path in [root / "CMakeLists.txt", *sorted(p for p in (root / "plugin").rglob("*") if p.is_file())]:
         digest.update(path.read_bytes())
     gpu, major = machine.find_gpu(), (installed_version("tensorrt") or "none").split(".")[0]
-    name = f"{digest.hexdigest()[:12]}-sm-{gpu.architecture if gpu else 'all'}-tensorrt-{major}"
+    architecture = gpu.architecture if gpu else re.sub(r"\W+", "_", os.environ.get("CUDAARCHS") or "all")
+    name = f"{digest.hexdigest()[:12]}-sm-{architecture}-tensorrt-{major}"
     return machine.cache_folder() / "plugin" / name
 
 
