@@ -38,6 +38,16 @@ kernels() {
     step compile 150 cmake --build $work --parallel "$(nproc)" --target detrt_gpu_check || return
   step kernels-and-graph-capture 90 $work/detrt_gpu_check
   step session 60 python3 tests/gpu/check_session.py $work/libdetrt_kernels.so
+  if python3 -c 'import pytest, hypothesis, torch, transformers, detrt.model.operator' 2>"$logs/imports.log"; then
+    step torch-operator 90 env DETRT_NATIVE_BUILD=$work python3 -m pytest -q tests/python/test_torch_operator.py -k cuda
+  else
+    skip "the PyTorch operator" "$(tail -n 1 "$logs/imports.log")"
+  fi
+}
+
+# Last, since it is the slowest, and the time limit cuts from the end.
+sanitizer() {
+  [[ -x $work/detrt_gpu_check ]] || return
   command -v compute-sanitizer >/dev/null || { skip compute-sanitizer "it is not installed" && return; }
   for tool in memcheck racecheck initcheck synccheck; do
     step "$tool" 45 compute-sanitizer --tool $tool --error-exitcode 1 $work/detrt_gpu_check --quick
@@ -68,6 +78,7 @@ print(f"{major.value}{minor.value}")' 2>/dev/null) || {
 mkdir -p "$logs"
 kernels
 engines
+sanitizer
 printf '%s\n' "${summary[@]}" | tee "$logs/summary.txt"
 grep -q '^passed' "$logs/summary.txt" || ((failed)) || exit $LACKING
 exit $failed

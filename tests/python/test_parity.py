@@ -270,3 +270,12 @@ def test_the_manuals_polygraphy_commands(subject, tmp_path):
         path = f'PATH="{Path(sys.executable).parent}:$PATH"\n'
         done = subprocess.run(["bash", "-ec", path + script], cwd=tmp_path, capture_output=True, text=True)
         assert (done.returncode, "Detections: " in done.stdout) == (status, True), done.stdout + done.stderr
+
+
+def test_an_image_that_fails_only_in_the_larger_batch_is_not_blamed_on_the_batch(subject, tmp_path):
+    stored = reference.load(subject / "reference.npz")
+    stored.outputs["pred_boxes"][:4] *= 0.9
+    reference.save(stored, tmp_path / "reference.npz")
+    result = detrt.check_parity(tmp_path / "reference.npz", subject / "fp32.onnx")
+    assert {step.batch for step in result.steps if not step.comparison} == {4}
+    assert "batch" not in result.diagnosis

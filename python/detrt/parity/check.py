@@ -25,7 +25,7 @@ _NOISE_IMAGES = 2
 def check(reference: Reference, candidate: Candidate, original: Callable[[], onnx.ModelProto] | None = None) -> Check:
     """`original` gives the original's graph, which helps to explain a failure."""
     checker = _Checker(reference, candidate)
-    steps = list(checker.steps())
+    steps = [step for batches in checker.plan().values() for step in checker.steps(batches)]
     failed = [step for step in steps if not step.comparison]
     return Check(
         passed=bool(steps) and not failed,
@@ -66,37 +66,31 @@ class _Checker:
             plan[small] = plan[small][large // small :] or plan[small]
         return plan
 
-    def steps(self) -> Iterator[Step]:
-        for size, batches in self.plan().items():
-            images = [image for batch in batches for image in batch]
-            # An original that ran one image at a time already shows whether they depend on each other.
-            copies = [images[:1] * size] if self.reference.batch > 1 and len(set(batches[0])) > 1 else []
-            try:
-                results = self.runner([self.feeds(batch) for batch in batches + copies])
-            except RunError as error:
-                yield Step("sets", size, len(images), Comparison([f"it does not run: {error}"]))
-                continue
-            free = [_free_outputs(result) for result in results]
-            if broken := [name for result in free for name, array in result.items() if not np.isfinite(array).all()]:
-                yield Step("sets", size, len(images), Comparison([f"{broken[0]} holds NaN or inf"]))
-                continue
-            expected = {name: array[images] for name, array in self.reference.outputs.items()}
-            actual = self.join(free[: len(batches)])
-            sets = partial(compare_sets, limits=self.tolerances)
-            yield Step("sets", size, len(images), self.judge(expected, actual, images, sets))
-            if self.pinned:
-                self.noise = self.noise or self.measure_noise(batches, results)
-                pinned = partial(compare_pinned, limits=self.tolerances, noise=self.noise)
-                yield Step(
-                    "pinned",
-                    size,
-                    len(images),
-                    self.judge(expected, self.join(results[: len(batches)]), images, pinned),
-                )
-            if copies:
-                alone, among = ({name: a[:1] for name, a in self.join([free[i]]).items()} for i in (-1, 0))
-                exactly = partial(compare_sets, limits=TOLERANCES["fp32"])
-                yield Step("independence", size, 1, self.judge(alone, among, images[:1], exactly))
+    def steps(self, batches: list[list[int]]) -> Iterator[Step]:
+        size, images = len(batches[0]), [image for batch in batches for image in batch]
+        # An original that ran one image at a time already shows whether they depend on each other.
+        copies = [images[:1] * size] if self.reference.batch > 1 and len(set(batches[0])) > 1 else []
+        try:
+            results = self.runner([self.feeds(batch) for batch in batches + copies])
+        except RunError as error:
+            yield Step("sets", size, len(images), Comparison([f"it does not run: {error}"]))
+            return
+        free = [_free_outputs(result) for result in results]
+        if broken := [name for result in free for name, array in result.items() if not np.isfinite(array).all()]:
+            yield Step("sets", size, len(images), Comparison([f"{broken[0]} holds NaN or inf"]))
+            return
+        expected = {name: array[images] for name, array in self.reference.outputs.items()}
+        sets = partial(compare_sets, limits=self.tolerances)
+        yield Step("sets", size, len(images), self.judge(expected, self.join(free[: len(batches)]), images, sets))
+        if self.pinned:
+            self.noise = self.noise or self.measure_noise(batches, results)
+            pinned = partial(compare_pinned, limits=self.tolerances, noise=self.noise)
+            actual = self.join(results[: len(batches)])
+            yield Step("pinned", size, len(images), self.judge(expected, actual, images, pinned))
+        if copies:
+            alone, among = ({name: a[:1] for name, a in self.join([free[i]]).items()} for i in (-1, 0))
+            exactly = partial(compare_sets, limits=TOLERANCES["fp32"])
+            yield Step("independence", size, 1, self.judge(alone, among, images[:1], exactly))
 
     def feeds(self, images: list[int]) -> Arrays:
         selection = self.reference.selection
@@ -140,24 +134,19 @@ class _Checker:
 
     def diagnose(self, failed: list[Step], original: Callable[[], onnx.ModelProto] | None) -> str:
         small, _ = self.candidate.batches
-        if all(step.batch > small or step.method == "independence" for step in failed):
-            return (
-                "The batch is baked into the graph, or its images affect each other: export it again, at a batch of 2."
-            )
+        images = np.ravel(self.plan()[failed[0].batch])
+        regrouped = np.resize(images, (-(-len(images) // small), small)).tolist()
+        if all(step.method == "independence" for step in failed) or (
+            failed[0].batch > small and all(step.comparison for step in self.steps(regrouped))
+        ):
+            return "The batch is baked into the graph, or its images affect each other: export it again, at batch 2."
         first = f"The outputs {', '.join(self.reference.outputs)} are the first tensors known to be wrong."
         if not isinstance(model := self.candidate.subject, onnx.ModelProto):
-            return (
-                f"{first} If detrt parity passes the swapped ONNX file, TensorRT is the cause: "
-                "try --precision fp32, then --attention portable."
-            )
-        return diagnose_graph(model, original, self.reference, self.plan()[small][0]) or (
-            f"{first} See that both come from the same weights, "
-            + (
-                "and try --precision fp32."
-                if self.candidate.precision == "fp16"
-                else "and compare with the original ONNX file."
-            )
-        )
+            advice = "try --precision fp32, then --attention portable"
+            return f"{first} If detrt parity passes the swapped ONNX file, TensorRT is the cause: {advice}."
+        advice = "try --precision fp32" if self.candidate.precision == "fp16" else "compare with the original ONNX file"
+        found = diagnose_graph(model, original, self.reference, regrouped[0])
+        return found or f"{first} See that both come from the same weights, and {advice}."
 
 
 def _free_outputs(result: Arrays) -> Arrays:

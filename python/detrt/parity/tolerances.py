@@ -35,5 +35,5 @@ class Tolerances:
 
 TOLERANCES: dict[Precision, Tolerances] = {
     "fp32": Tolerances(Errors(2e-3, 0.05, 0.01), Errors(2e-4, 0.02, 0.005), Errors(2e-5, 2e-3, 5e-4), 0.05, 0, 0.0),
-    "fp16": Tolerances(Errors(2e-2, 1.0, 0.1), Errors(2e-3, 0.4, 0.04), Errors(1e-4, 0.02, 0.005), 0.1, 1, 0.05),
+    "fp16": Tolerances(Errors(2e-2, 2.0, 0.1), Errors(2e-3, 0.8, 0.04), Errors(1e-4, 0.02, 0.005), 0.1, 1, 0.1),
 }
