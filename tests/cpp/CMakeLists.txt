@@ -1,7 +1,8 @@
-find_package(GTest)
-if(NOT GTest_FOUND)
-  message(FATAL_ERROR "The tests need GoogleTest. On Debian and Ubuntu: apt-get install libgtest-dev")
-endif()
+# CTest shows the name of a skipped test and nothing else, so the name gives the reason.
+function(detrt_skip_test name need)
+  add_test(NAME "${name} (needs ${need})" COMMAND "${CMAKE_COMMAND}" -E false)
+  set_tests_properties("${name} (needs ${need})" PROPERTIES SKIP_RETURN_CODE 1)
+endfunction()
 
 # The kernels on the CPU, behind the same C interface.
 function(detrt_add_cpu_kernels target type)
@@ -14,6 +15,12 @@ endfunction()
 
 detrt_add_cpu_kernels(detrt_kernels_cpu SHARED)
 detrt_export_only(detrt_kernels_cpu kernels/exports.map)
+
+find_package(GTest)
+if(NOT GTest_FOUND)
+  detrt_skip_test(detrt_kernel_tests "GoogleTest: apt-get install libgtest-dev")
+  return()
+endif()
 
 # All that follows is sanitized.
 set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
@@ -32,12 +39,6 @@ function(detrt_add_test target)
 endfunction()
 
 detrt_add_test(detrt_kernel_tests checker_test.cpp interface_test.cpp kernel_test.cpp schedule_test.cpp)
-
-# CTest shows the name of a skipped test and nothing else, so the name gives the reason.
-function(detrt_skip_test name need)
-  add_test(NAME "${name} (needs ${need})" COMMAND "${CMAKE_COMMAND}" -E false)
-  set_tests_properties("${name} (needs ${need})" PROPERTIES SKIP_RETURN_CODE 1)
-endfunction()
 
 set(samples_definition "DETRT_SAMPLES=\"${CMAKE_CURRENT_SOURCE_DIR}/samples\"")
 if(TensorRTHeaders_FOUND)
