@@ -18,4 +18,4 @@ if command -v nvcc >/dev/null || [[ -x ${CUDA_HOME:-/usr/local/cuda}/bin/nvcc ]]
 else
   echo "Skipped: the C++ and CUDA tests, which need nvcc." >&2
 fi
-pytest "$@"
+OMP_NUM_THREADS=1 pytest --numprocesses auto --maxprocesses 4 --dist loadfile "$@"

@@ -62,3 +62,9 @@ class Description:
     class_names: tuple[str, ...] | None = None
     signature: Signature | None = None
     """None where the outputs have a known family's names."""
+
+    def check_classes(self, logits: int) -> None:
+        """Refuse names that do not fit this many logits. The background's may be left out."""
+        classes = logits - (self.scores == "softmax")
+        if self.class_names is not None and len(self.class_names) not in (classes, logits):
+            raise InputError(f"{len(self.class_names)} class names were given for a model with {classes} classes")

@@ -16,6 +16,11 @@ MAX_SETTINGS_BYTES = 16 * MIB
 """For a configuration, a manifest or a list of classes."""
 
 
+def readable(name: str | os.PathLike[str]) -> str:
+    """A file's name as text that can be stored, whatever bytes it has."""
+    return os.fsencode(name).decode(errors="replace")
+
+
 def check_file(path: Path, limit: int) -> int:
     """The size of a plain file of at most `limit` bytes. Anything else is refused without being read."""
     try:

@@ -1,5 +1,6 @@
 """Bad input exits with 2, names its cause, and leaves earlier files whole."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -83,7 +84,9 @@ def test_a_bad_file_is_named(command, demo_onnx, arguments, content):
         (["--eval-idx", "3"], "not one of 3 layers"),
         (["--precision", "int8"], "int8"),
         (["--images", "nowhere"], "nowhere"),
-        (["--class-names", "out"], "1 class names"),
+        (["--class-names", "out"], "would be overwritten"),
+        (["-o", "model.onnx"], "another suffix"),
+        (["-o", "folder/"], "names a folder"),
     ],
     ids=lambda value: " ".join(value) if isinstance(value, list) else "",
 )
@@ -175,3 +178,27 @@ def test_a_damaged_or_oversized_graph_is_refused(command, demo_onnx, damage, cau
     Path("folder").mkdir()
     Path("folder/model.onnx").write_bytes(model.SerializeToString())
     assert cause in refused(command, "swap", "folder/model.onnx", "-o", "out")
+
+
+def test_files_that_were_not_named_as_outputs_are_kept(command, demo_onnx):
+    Path("val.json").write_text('{"images": []}')
+    assert "not a manifest" in refused(command, "build", demo_onnx, "-o", "val")
+    Image.new("RGB", (8, 8)).save("0.png")
+    assert "overwritten" in refused(command, "swap", demo_onnx, "-o", "0.png", "--images", ".", "--precision", "fp16")
+
+
+@pytest.mark.parametrize("onnx_file", [False, True])
+def test_class_names_must_be_as_many_as_the_classes(command, demo_onnx, onnx_file):
+    Path("names").write_text("background\r\na\r\nb\r\nc\r\n", encoding="utf-8-sig")
+    model = demo_onnx if onnx_file else "demo"
+    assert "4 class names were given for a model with 3" in refused(command, "build", model, "--class-names", "names")
+
+
+def test_two_sides_that_prepare_images_differently_are_refused(command, demo_onnx, demo_swapped):
+    assert "preprocessing differently" in refused(command, "parity", demo_onnx, demo_swapped, "--mean", "0.5,0.5,0.5")
+
+
+def test_a_name_that_is_not_utf8_works(command, demo_onnx):
+    name = os.fsdecode(b"caf\xe9.onnx")
+    assert command("swap", demo_onnx, "-o", name).json["output"] == name
+    assert command("parity", name, name, "--save", "kept.npz", "--samples", 1).status == 0

@@ -61,6 +61,23 @@ def test_demo_gives_an_engine_a_manifest_and_what_a_jetson_needs(command):
     assert command("parity", "demo", "demo.rtx.engine").status == 3
 
 
+def test_the_default_is_fp16_with_one_float_input_and_its_graph_builds_in_fp32_too(command):
+    made = command("build", "demo", "-o", "a.engine", "--size", "160x224", "--max-shapes", "images:2x3x160x224").json[
+        "manifest"
+    ]
+    assert (made["precision"], made["inputs"]) == (
+        "fp16",
+        {"images": {"dtype": "float32", "shape": [None, 3, 160, 224]}},
+    )
+    assert made["description"]["preprocessing"]["resize"] == "stretch"
+    again = command("build", "a.engine.swapped.onnx", "-o", "a.engine", "--precision", "fp32").json["manifest"]
+    assert (again["precision"], again["accuracy"], again["check"]["against"]) == (
+        "fp32",
+        "fp16",
+        made["check"]["against"],
+    )
+
+
 def test_the_script_builds_transformers_export(small_model, tmp_path):
     original = export_transformers(small_model, tmp_path / "model.onnx", dynamic=False)
     engine = tmp_path / "new folder" / "möd'el.engine"

@@ -18,6 +18,7 @@ from transformers import AutoModelForObjectDetection, RTDetrImageProcessorPil
 import detrt
 from detrt import DetectOptions, Detector, InputError, RunOptions
 from detrt.api.end_to_end import with_processing
+from detrt.cli.main import cli
 from detrt.description import Description, Preprocessing, Signature
 from detrt.detection.boxes import decode
 from detrt.detection.feeding import Placement
@@ -218,3 +219,8 @@ def test_detecting_needs_no_optional_package(demo_swapped):
         [sys.executable, "-c", start, "detect", demo_swapped, PHOTOS[2]], capture_output=True, text=True
     )
     assert (done.returncode, " disc " in done.stdout) == (0, True)
+
+
+def test_cuda_graphs_are_on_by_default():
+    assert detrt.DetectOptions().run.cuda_graphs
+    assert cli.commands["detect"].make_context("detect", ["model.engine", "image.png"]).params["cuda_graphs"]

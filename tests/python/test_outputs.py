@@ -24,7 +24,7 @@ def contents(folder):
 @pytest.fixture
 def earlier(tmp_path):
     for name in ("out", "out.json"):
-        (tmp_path / name).write_text("earlier")
+        (tmp_path / name).write_text("an earlier engine_sha256")
     return contents(tmp_path)
 
 

@@ -16,8 +16,9 @@ from PIL import Image
 
 import detrt
 from detrt import CheckOptions, InputError, ModelOptions, ParityOptions, SwapOptions
+from detrt.description import Description, Signature
 from detrt.detection.scenes import draw_scene
-from detrt.detection.signatures import Detections
+from detrt.detection.signatures import Detections, read
 from detrt.graph import onnx_file
 from detrt.model.transformers_folder import DEMO, load_folder
 from detrt.parity import reference
@@ -244,6 +245,12 @@ def test_order_does_not_matter_and_lost_detections_are_counted(count, lost, rand
     )
     assert (result.matched, result.missing, result.extra) == (count - lost, lost, 0)
     assert bool(result) == (lost <= 0.05 * count)
+
+
+def test_a_row_of_two_classes_scores_is_not_taken_for_a_score_and_a_label():
+    rows, signature = np.array([[0.5, 0.5, 0.2, 0.2, 0.1, 0.9]]), Signature(rows="output0")
+    best = read({"output0": rows}, signature, (1, 1), Description()).ranked(1)
+    assert (best.labels.tolist(), best.scores.tolist()) == ([1], [[0.9]])
 
 
 def test_comparing_nothing_fails():

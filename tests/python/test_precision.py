@@ -14,7 +14,7 @@ from detrt.graph.precision import precision_of, with_precision
 from detrt.graph.work import multiply_adds
 from detrt.model.attention import MSDeformableAttention
 from detrt.parity.cpu import cpu_function
-from models import export_module, pictures
+from models import export_module, export_transformers, pictures
 
 
 def typed(model, precision, **feeds):
@@ -49,6 +49,17 @@ def test_products_are_fp16_and_geometry_is_fp32(demo_onnx, tmp_path):
     work = multiply_adds(onnx.load(result.output))
     assert work["float16"] >= 0.95 * work.total()
     assert detrt.check_parity("demo", result.output).passed
+    again = detrt.swap(result.output, tmp_path / "again.onnx", SwapOptions(precision="fp16"))
+    assert again.output.read_bytes() == result.output.read_bytes()
+
+
+def test_invalid_anchors_stay_fp32_at_a_size_with_as_many_tokens_as_640x640(small_model, tmp_path):
+    original = export_transformers(small_model, tmp_path / "model.onnx", (512, 800), batch=1, dynamic=False)
+    half = detrt.swap(original, tmp_path / "half.onnx", SwapOptions(precision="fp16")).output
+    assert {layer.levels for layer in detrt.inspect(half).attention} == {((64, 100), (32, 50), (16, 25))}
+    weights = [onnx.numpy_helper.to_array(tensor) for tensor in onnx.load(half).graph.initializer]
+    assert {str(w.dtype) for w in weights if w.dtype.kind == "f" and (np.abs(w) > 6e4).any()} == {"float32"}
+    assert detrt.check_parity(original, half, detrt.ParityOptions(check=detrt.CheckOptions(samples=2))).problems() == []
 
 
 def test_fp32_undoes_fp16(demo_swapped):

@@ -68,7 +68,7 @@ def test_free_height_and_width_need_shapes(demo_onnx, tmp_path):
     for dim in model.graph.input[0].type.tensor_type.shape.dim[2:]:
         dim.dim_param = "side"
     onnx.save(model, tmp_path / "free.onnx")
-    with pytest.raises(InputError, match=r"--shapes images:\?x3x\?x\?"):
+    with pytest.raises(InputError, match=r"--shapes images:1x3x640x640"):
         detrt.swap(tmp_path / "free.onnx", tmp_path / "swapped.onnx")
     options = SwapOptions(shapes={"images": (1, 3, 160, 160)})
     swapped = detrt.swap(tmp_path / "free.onnx", tmp_path / "swapped.onnx", options).output

@@ -10,7 +10,7 @@ import onnx
 
 from detrt.api.end_to_end import as_end_to_end
 from detrt.api.models import Model, is_onnx, open_original
-from detrt.api.parity import saved_reference
+from detrt.api.parity import check_same_conventions, saved_reference
 from detrt.description import Description
 from detrt.engine import manifest
 from detrt.engine.commands import loading_commands
@@ -19,18 +19,19 @@ from detrt.engine.manifest import AttentionPath, Manifest
 from detrt.engine.plugin import require_plugin
 from detrt.engine.runtimes import Runtime, choose_runtime
 from detrt.errors import InputError, MachineError, ParityError
-from detrt.files import staged
+from detrt.files import read_settings, staged
 from detrt.graph import onnx_file
 from detrt.graph.end_to_end import SIGNATURE
 from detrt.graph.inputs import batch_range, model_inputs
 from detrt.graph.outputs import model_outputs
-from detrt.graph.precision import precision_of, with_precision
+from detrt.graph.precision import accuracy_of, precision_of, with_precision
 from detrt.graph.swap import for_attention, inlined_nodes, swap_attention
 from detrt.options import BuildOptions, CheckOptions, validated
 from detrt.parity import reference
 from detrt.parity.candidate import Candidate, graph_candidate
 from detrt.parity.check import check
 from detrt.parity.results import Check
+from detrt.parity.samples import image_files
 from detrt.progress import Progress, silent
 from detrt.shapes import BatchRange
 
@@ -67,11 +68,14 @@ def build(
     batch_range(original.inputs(), *ranges)  # An impossible range is refused before the slow steps.
     saved = options.reference or _reference_beside(model, options)
     expected = saved_reference(saved, options.check) if saved else None
+    if expected:
+        check_same_conventions(original.description, expected)
     runtime = choose_runtime()
 
     engine = Path(output) if output is not None else _default_name(model, runtime)
     kept_onnx, kept_reference = manifest.kept_files(engine)
-    sources = [*original.files, *([saved] if saved else [])]
+    _check_name(engine)
+    sources = [*original.files, *([saved] if saved else []), *image_files(options.check)]
     # Building again from the kept files leaves them as they are.
     again = kept_onnx.resolve() == original.files[0].resolve()
     kept = (
@@ -104,6 +108,7 @@ def build(
             end_to_end=options.end_to_end,
             description=job.description,
             precision=precision_of(job.graph),
+            accuracy=accuracy_of(job.graph),
             overflowing=typed.overflowing,
             attention=attention,
             attention_nodes=swapped.nodes,
@@ -152,7 +157,7 @@ class _Job:
         runtime.build(parsed, inputs, batch, plugin, timing_cache, plan, progress, embed=embedded)
         # Running without the library shows that the engine holds it.
         engine = Loadable(plan, runtime, None if embedded else plugin, host_code=embedded)
-        return graph_check or self._check(engine.as_candidate(inputs, batch, precision_of(self.graph)), progress)
+        return graph_check or self._check(engine.as_candidate(inputs, batch, accuracy_of(self.graph)), progress)
 
     def _check(self, candidate: Candidate, progress: Progress) -> Check:
         progress(f"Checking the {candidate.kind} in {candidate.where}")
@@ -161,6 +166,14 @@ class _Job:
             summary = f"the {result.checked} disagrees with {result.against}, so nothing was written:"
             raise ParityError("\n  ".join([summary, *result.problems(), result.diagnosis or ""]))
         return result
+
+
+def _check_name(engine: Path) -> None:
+    """The manifest's name is implied, so a file of that name that is no manifest was not meant to be replaced."""
+    if engine.suffix.lower() in (".onnx", ".npz", ".json"):
+        raise InputError(f"{engine} would not be taken for an engine: give it another suffix, such as .engine")
+    if os.path.isfile(beside := Path(f"{engine}.json")) and "engine_sha256" not in read_settings(beside):  # noqa: PTH113
+        raise InputError(f"{beside} is not a manifest, and the engine's would replace it: name another output")
 
 
 def _reference_beside(model: Model, options: BuildOptions) -> Path | None:

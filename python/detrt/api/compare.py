@@ -18,9 +18,8 @@ from detrt.errors import DetrtError, InputError, MachineError
 from detrt.graph import onnx_file
 from detrt.graph.inputs import batch_range, model_inputs
 from detrt.graph.nvidia_plugin import with_nvidia_plugin
-from detrt.graph.operator import DOMAIN
 from detrt.graph.precision import with_precision
-from detrt.graph.swap import for_attention, inlined_nodes, swap_attention
+from detrt.graph.swap import for_attention, is_swapped, swap_attention
 from detrt.options import CompareOptions, Precision, validated
 from detrt.parity.check import check
 from detrt.parity.results import Check
@@ -110,7 +109,7 @@ def contending_graphs(
     stock: onnx.ModelProto, samples: Samples, runtime: Runtime, options: CompareOptions, progress: Progress
 ) -> dict[str, Callable[[], onnx.ModelProto]]:
     """Each makes its graph, or raises why it cannot. All get the same treatment for precision."""
-    if inlined_nodes(stock) or any(node.domain == DOMAIN for node in stock.graph.node):
+    if is_swapped(stock):
         raise InputError("the file is swapped already, so it has no stock attention to compare with: use the original")
 
     def typed(graph: onnx.ModelProto) -> onnx.ModelProto:

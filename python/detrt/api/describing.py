@@ -9,6 +9,7 @@ from detrt.description import Description, Signature
 from detrt.detection.signatures import FAMILIES, family_of
 from detrt.errors import InputError
 from detrt.graph import onnx_file
+from detrt.graph.outputs import model_outputs
 from detrt.options import ModelOptions
 
 
@@ -33,11 +34,13 @@ def describe(model: onnx.ModelProto, options: ModelOptions) -> tuple[Description
     outputs = [value.name for value in model.graph.output]
     if unknown := [name for name in (options.outputs or {}).values() if name not in outputs]:
         raise InputError(f"the model has no output {unknown[0]!r}; its outputs are {', '.join(outputs)}")
-    if stored := onnx_file.read_description(model):
-        return overridden(stored, options), []
-    family = family_of(outputs)
+    stored, family = onnx_file.read_description(model), family_of(outputs)
     usual = replace(FAMILIES[family], class_names=_class_names(model)) if family else Description()
-    description = overridden(usual, options)
+    description = overridden(stored or usual, options)
+    if options.class_names and (signature := description.signature or usual.signature) and signature.logits:
+        description.check_classes(model_outputs(model)[signature.logits].at_batch(1)[-1])
+    if stored:
+        return description, []
     how = description.preprocessing
     assumed = [] if options.mean else [f"--mean {','.join(f'{x:g}' for x in how.mean)}"]
     assumed += [] if options.std else [f"--std {','.join(f'{x:g}' for x in how.std)}"]

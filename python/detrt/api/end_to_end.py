@@ -7,17 +7,25 @@ import numpy as np
 import onnx
 
 from detrt.description import Description
-from detrt.detection.signatures import recognize
+from detrt.detection.signatures import has_labels, recognize
 from detrt.graph.end_to_end import end_to_end
 from detrt.graph.inputs import model_inputs
 from detrt.graph.outputs import model_outputs
+from detrt.options import CheckOptions
+from detrt.parity.cpu import cpu_function
 from detrt.parity.reference import Reference
+from detrt.parity.samples import make_samples
 
 
 def with_processing(model: onnx.ModelProto, how: Description) -> onnx.ModelProto:
     """The graph with the scaling of pixels before it, and the decoding of boxes after it."""
     outputs = {name: np.empty(given.at_batch(1), given.dtype) for name, given in model_outputs(model).items()}
-    return end_to_end(model, how, recognize(outputs, how), {name: array.shape[1:] for name, array in outputs.items()})
+    signature, labelled = recognize(outputs, how), False
+    if signature.rows:
+        inputs = model_inputs(model)
+        feeds = next(make_samples(inputs, how.preprocessing, CheckOptions(samples=1)).smallest_feeds(inputs))
+        labelled = has_labels(cpu_function(model, rounding=False)(feeds)[signature.rows])
+    return end_to_end(model, how, signature, {name: array.shape[1:] for name, array in outputs.items()}, labelled)
 
 
 def as_end_to_end(model: onnx.ModelProto, how: Description, expected: Reference) -> tuple[onnx.ModelProto, Reference]:

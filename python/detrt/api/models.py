@@ -14,9 +14,11 @@ import onnx
 from detrt.api.describing import describe, overridden
 from detrt.description import Description
 from detrt.errors import InputError
+from detrt.files import readable
 from detrt.graph import onnx_file
 from detrt.graph.inputs import fix_sizes, model_inputs
 from detrt.graph.runtime import Arrays
+from detrt.graph.swap import is_swapped
 from detrt.options import CheckOptions, ModelOptions
 from detrt.parity import reference
 from detrt.parity.cpu import selecting_function
@@ -98,7 +100,7 @@ def open_original(model: Model, options: ModelOptions, shapes: Shapes, progress:
         return export.export_onnx(checkpoint)
 
     return Original(
-        str(model),
+        readable(model),
         checkpoint.files,
         checkpoint.description,
         checkpoint.assumed,
@@ -121,10 +123,11 @@ def _open_onnx(path: Path, options: ModelOptions, shapes: Shapes, progress: Prog
         shapes = {**shapes, **{name: (*given.at_batch(1)[:2], *options.size) for name, given in images.items()}}
     fix_sizes(model, shapes)
     return Original(
-        str(path),
+        readable(path),
         files,
         *describe(model, options),
-        f"ONNX Runtime {version('onnxruntime')}",
+        f"ONNX Runtime {version('onnxruntime')}"
+        + (" (already swapped, so not the true original)" if is_swapped(model) else ""),
         inputs=partial(model_inputs, model),
         to_onnx=lambda: model,
         function=partial(selecting_function, model),

@@ -6,12 +6,13 @@ from pathlib import Path
 
 from detrt.api.describing import overridden
 from detrt.api.models import Model, is_onnx, open_original
+from detrt.description import Description
 from detrt.engine import loading, manifest
 from detrt.errors import InputError
 from detrt.files import staged
 from detrt.graph import onnx_file
 from detrt.graph.inputs import batch_range, fix_sizes, model_inputs
-from detrt.options import CheckOptions, ParityOptions, validated
+from detrt.options import CheckOptions, ModelOptions, ParityOptions, validated
 from detrt.parity import reference
 from detrt.parity.candidate import MAX_CPU_BATCH, Candidate, graph_candidate
 from detrt.parity.check import check
@@ -30,21 +31,35 @@ def check_parity(
     options, path = validated(options or ParityOptions()), Path(candidate)
     if options.save and options.save.suffix != ".npz":
         raise InputError(f"{options.save}: the name of reference data must end in .npz")
-    subject = _open_graph(path, options) if is_onnx(path) else _open_engine(path, options, progress)
-    if Path(original).suffix == ".npz":
+    subject, stored = _open_graph(path, options) if is_onnx(path) else _open_engine(path, options, progress)
+    if Path(original).suffix.lower() == ".npz":
+        if replace(options.model, outputs=None, box_format=None) != ModelOptions():
+            raise InputError(f"{original} describes its own model: only --outputs and --box-format can be used with it")
         expected, source = saved_reference(Path(original), options.check), None
     else:
         image = next((given.at_batch(1) for given in subject.inputs.values() if given.is_image), ())
-        source = open_original(
-            original, options.model, options.shapes if is_onnx(original) else {"images": image}, progress
-        )
+        shapes = options.shapes if is_onnx(original) else {"images": image}
+        source = open_original(original, options.model, shapes, progress)
         expected = source.record(options.check, progress)
-    if options.save:
+    if stored:
+        check_same_conventions(stored, expected)
+    progress(f"Running the {subject.kind} in {subject.where}")
+    described = replace(expected, description=overridden(expected.description, options.model))
+    result = check(described, subject, source.to_onnx if source else None)
+    if options.save and result.passed:
         with staged([options.save], [path, *(source.files if source else [Path(original)])]) as folder:
             reference.save(expected, folder / options.save.name)
-    expected = replace(expected, description=overridden(expected.description, options.model))
-    progress(f"Running the {subject.kind} in {subject.where}")
-    return check(expected, subject, source.to_onnx if source else None)
+    return result
+
+
+def check_same_conventions(candidate: Description, expected: reference.Reference) -> None:
+    """Both sides get the same tensors, so a check would not see that they prepare images or read scores differently."""
+    for name in ("preprocessing", "scores"):
+        if (ours := getattr(candidate, name)) != (theirs := getattr(expected.description, name)):
+            raise InputError(
+                f"the two sides describe their {name} differently: {ours} here, and {theirs} for {expected.original}. "
+                "Make them agree with --mean, --std or --scores"
+            )
 
 
 def saved_reference(path: Path, options: CheckOptions) -> reference.Reference:
@@ -53,16 +68,16 @@ def saved_reference(path: Path, options: CheckOptions) -> reference.Reference:
     return reference.load(path)
 
 
-def _open_graph(path: Path, options: ParityOptions) -> Candidate:
+def _open_graph(path: Path, options: ParityOptions) -> tuple[Candidate, Description | None]:
     model = onnx_file.load(path)
     fix_sizes(model, options.shapes)
     inputs = model_inputs(model)
-    if options.shapes or not any(given.free_batch for given in inputs.values()):
-        return graph_candidate(model, batch_range(inputs, {}, options.shapes, {}))
-    return graph_candidate(model, BatchRange(1, 1, MAX_CPU_BATCH))
+    free = not options.shapes and any(given.free_batch for given in inputs.values())
+    batch = BatchRange(1, 1, MAX_CPU_BATCH) if free else batch_range(inputs, {}, options.shapes, {})
+    return graph_candidate(model, batch), onnx_file.read_description(model)
 
 
-def _open_engine(path: Path, options: ParityOptions, progress: Progress) -> Candidate:
+def _open_engine(path: Path, options: ParityOptions, progress: Progress) -> tuple[Candidate, Description]:
     stored = manifest.load(path)
     engine = loading.prepare(path, stored, options.engine, progress)
-    return engine.as_candidate(stored.inputs, stored.batch, stored.precision)
+    return engine.as_candidate(stored.inputs, stored.batch, stored.accuracy), stored.description

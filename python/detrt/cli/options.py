@@ -33,10 +33,22 @@ def _together(*decorators: Decorator) -> Decorator:
     return lambda command: reduce(lambda inner, decorator: decorator(inner), reversed(decorators), command)
 
 
+def _output_file(text: str) -> Path:
+    if text.endswith("/"):
+        raise InputError(f"{text} names a folder: name a file to write")
+    return Path(text)
+
+
+def output(**settings: Any) -> Decorator:
+    return click.option("-o", "--output", type=_output_file, metavar="FILE", is_eager=True, **settings)
+
+
 def _read_class_names(file: str) -> tuple[str, ...]:
     from detrt.files import read_settings
 
     lines = read_settings(Path(file)).strip().splitlines()
+    if (written := click.get_current_context().params.get("output")) and written.resolve() == Path(file).resolve():
+        raise InputError(f"{file} is an input and would be overwritten: name another output")
     if not lines or not all(line.strip() for line in lines):
         raise InputError(f"{file} must have one class name on each line, with no blank lines between them")
     return tuple(line.strip() for line in lines)

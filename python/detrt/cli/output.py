@@ -1,8 +1,11 @@
 """Progress on stderr, and a result on stdout as words or as JSON."""
 
+import json
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
+from dataclasses import is_dataclass
 from functools import partial
 from typing import TypeVar
 
@@ -33,9 +36,8 @@ def _progress() -> Iterator[Progress]:
 
 
 def print_json(document: object) -> None:
-    from pydantic_core import to_json
-
-    click.echo(to_json(document, indent=2))
+    """In ASCII, so that a file name of any bytes can be written."""
+    click.echo(json.dumps(document, indent=2, default=lambda x: vars(x) if is_dataclass(x) else os.fspath(x)))
 
 
 def run(work: Callable[[Progress], Result], report: Callable[[Result], Iterable[str]], as_json: bool) -> Result:
@@ -43,7 +45,7 @@ def run(work: Callable[[Progress], Result], report: Callable[[Result], Iterable[
     with redirect_stdout(sys.stderr), _progress() as progress:
         result = work(progress)
     for line in report(result):
-        click.echo(line, err=as_json)
+        click.echo(click.format_filename(line), err=as_json)
     if as_json:
         print_json(result)
     return result

@@ -25,7 +25,7 @@ FAMILIES = {
 """The conventions of each project's exports, which are known by the names of their outputs."""
 
 _SMALLEST_SCORE = 1e-6
-LABELLED_ROW = 6
+_LABELLED_ROW = 6
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,11 @@ def _from_scores(boxes: NDArray[Any], scores: NDArray[Any], labels: NDArray[Any]
     return Detections(boxes, logit(scores.clip(_SMALLEST_SCORE, 1 - _SMALLEST_SCORE)), scores, labels)
 
 
+def has_labels(rows: NDArray[Any]) -> bool:
+    """Whether rows end in a score and a label. Two classes' scores make as wide a row, but not of whole numbers."""
+    return rows.shape[-1] == _LABELLED_ROW and not (rows[..., -1] % 1).any()
+
+
 def read(
     outputs: Mapping[str, NDArray[Any]], signature: Signature, size: tuple[int, int], how: Description
 ) -> Detections:
@@ -72,7 +77,7 @@ def read(
     elif signature.box_format == "xyxy-pixels":
         boxes = boxes / (size * 2)
     if rows is not None:
-        if rows.shape[1] == LABELLED_ROW:
+        if has_labels(rows):
             return _from_scores(boxes, rows[:, 4:5], rows[:, 5])
         return replace(_from_scores(boxes, rows[:, 4:], None), one_class=True)
     if "logits" not in arrays:

@@ -52,6 +52,8 @@ class Manifest:
     """The engine takes pixels as they are, and itself scales them as the description says."""
     description: Description
     precision: Precision
+    accuracy: Precision
+    """That of the tolerances. It is FP16 for an FP32 engine of weights that had been rounded."""
     overflowing: list[str]
     """Tensors that stay FP32 because they are too large for FP16."""
     attention: AttentionPath
@@ -92,7 +94,9 @@ def load(engine: Path) -> Manifest:
     path = path_beside(engine)
     check_file(engine, MAX_ENGINE_BYTES)
     if not path.exists():
-        raise InputError(f"{engine} has no manifest beside it ({path.name}): it must be an engine that detrt built")
+        raise InputError(
+            f"{engine} has no manifest beside it ({path.name}): it must be an engine that detrt built, or end in .onnx"
+        )
     try:
         fields = json.loads(read_settings(path))
         if fields["format"] > FORMAT:

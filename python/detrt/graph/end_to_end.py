@@ -19,13 +19,12 @@ from detrt.shapes import Shape
 
 SIZES = "orig_target_sizes"
 SIGNATURE = Signature(labels="labels", boxes="boxes", scores="scores", box_format="xyxy-pixels")
-_LABELLED_ROW = 6
 
 
 def end_to_end(
-    model: onnx.ModelProto, how: Description, signature: Signature, shapes: Mapping[str, Shape]
+    model: onnx.ModelProto, how: Description, signature: Signature, shapes: Mapping[str, Shape], labelled: bool
 ) -> onnx.ModelProto:
-    """`shapes` are those of the signature's outputs for one image."""
+    """`shapes` are those of the signature's outputs for one image, and `labelled` says that its rows end in a label."""
     inputs, graph = model_inputs(model), onnx_file.to_graph(model)
     editor = Editor(graph)
     image = next((tensor for tensor in graph.inputs if inputs[tensor.name].is_image), None)
@@ -41,7 +40,7 @@ def end_to_end(
             tensor.name = editor.name(tensor.name)
     widths = {role: shapes[name][-1] for role, name in signature.roles().items()}
     queries = int(np.prod(shapes[signature.rows or signature.boxes or ""][:-1]))
-    labels, boxes, scores = _select(editor, roles, widths, queries, how)
+    labels, boxes, scores = _select(editor, roles, widths, queries, how, labelled)
     if signature.box_format == "cxcywh":
         halves = editor.add("Mul", [_columns(editor, boxes, 2, 3, 2, 3), _floats(editor, [-0.5, -0.5, 0.5, 0.5])])
         boxes = editor.add("Add", [_columns(editor, boxes, 0, 1, 0, 1), halves])
@@ -91,14 +90,19 @@ def _top(editor: Editor, tensor: gs.Tensor, count: int) -> tuple[gs.Variable, gs
 
 
 def _select(
-    editor: Editor, roles: Mapping[str, gs.Tensor], widths: Mapping[str, int], queries: int, how: Description
+    editor: Editor,
+    roles: Mapping[str, gs.Tensor],
+    widths: Mapping[str, int],
+    queries: int,
+    how: Description,
+    labelled: bool,
 ) -> tuple[gs.Variable, gs.Variable, gs.Variable]:
     """Labels, boxes and scores, best first, by the rules of `Detections.ranked`."""
     tables = {role: editor.reshape(editor.cast(t, np.float32), (0, queries, -1)) for role, t in roles.items()}
     labels, one_class = tables.get("labels"), "rows" in tables
     if one_class:
         boxes, classes = _columns(editor, tables["rows"], 0, 1, 2, 3), widths["rows"] - 4
-        if widths["rows"] == _LABELLED_ROW:
+        if labelled:
             scores, labels = _columns(editor, tables["rows"], 4), _columns(editor, tables["rows"], 5)
         else:
             scores = _columns(editor, tables["rows"], *range(4, widths["rows"]))

@@ -55,8 +55,11 @@ def fix_sizes(model: onnx.ModelProto, shapes: Shapes) -> None:
     inputs = model_inputs(model)
     check_shapes(inputs, shapes)
     if free := [name for name, given in inputs.items() if None in given.shape[1:] and name not in shapes]:
-        example = ",".join(f"{name}:{format_shape(inputs[name].shape)}" for name in free)
-        raise InputError(f"only the batch may be free: give the other sizes with --shapes {example}")
+        usual = {name: (inputs[name].shape[0] or 1, *(side or 640 for side in inputs[name].shape[1:])) for name in free}
+        example = ",".join(f"{name}:{format_shape(shape)}" for name, shape in usual.items())
+        raise InputError(
+            f"only the batch may be free: give the other sizes, as in --shapes {example} (to detect: --size 640)"
+        )
     for value in model.graph.input:
         for dim, side in zip(value.type.tensor_type.shape.dim[1:], shapes.get(value.name, ())[1:], strict=False):
             dim.dim_value = side

@@ -22,6 +22,8 @@ from detrt.graph.widening import EXACT, widen
 from detrt.options import Precision
 from detrt.progress import Progress, silent
 
+TYPED_KEY = "detrt.typed"
+"""Metadata: detrt has chosen the types, and the weights are or once were FP16."""
 HEADROOM = 2
 """A tensor stays FP32 unless FP16 would hold it at this many times its size, since other images give other values."""
 
@@ -41,6 +43,15 @@ def precision_of(model: onnx.ModelProto) -> Precision:
     types += [value.type.tensor_type.elem_type for value in model.graph.input]
     types += [attribute.i for node in model.graph.node for attribute in node.attribute if attribute.name == "to"]
     return "fp16" if onnx.TensorProto.FLOAT16 in types else "fp32"
+
+
+def is_typed(model: onnx.ModelProto) -> bool:
+    return any(entry.key == TYPED_KEY for entry in model.metadata_props)
+
+
+def accuracy_of(model: onnx.ModelProto) -> Precision:
+    """The precision that a check can ask for: widening a graph does not give its weights their digits back."""
+    return "fp16" if is_typed(model) else precision_of(model)
 
 
 @dataclass(frozen=True)
@@ -66,7 +77,10 @@ def with_precision(
         overflowing = _overflowing(graph, feeds)
         _narrow(graph, _plan(graph, set(overflowing)))
         _drop_idle_casts(graph)
-    return Typed(onnx_file.to_model(graph, like=model), overflowing)
+    result = onnx_file.to_model(graph, like=model)
+    if not is_typed(result):
+        result.metadata_props.add(key=TYPED_KEY, value="1")
+    return Typed(result, overflowing)
 
 
 def _drop_idle_casts(graph: gs.Graph) -> None:

@@ -110,6 +110,10 @@ def inlined_nodes(model: onnx.ModelProto) -> int:
     return sum(int(entry.value) for entry in model.metadata_props if entry.key == INLINED_KEY)
 
 
+def is_swapped(model: onnx.ModelProto) -> bool:
+    return bool(inlined_nodes(model)) or any(node.domain == DOMAIN for node in model.graph.node)
+
+
 def for_attention(model: onnx.ModelProto, attention: SwapAttention) -> onnx.ModelProto:
     """A swapped model with its nodes and their definition, the nodes alone, or the definition in their place."""
     nodes = sum(node.domain == DOMAIN for node in model.graph.node)

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from detrt.description import Description
-from detrt.errors import InputError, first_line
+from detrt.errors import InputError
 from detrt.files import GIB, check_file
 from detrt.model.detector import RTDETR
 from detrt.model.head import HeadConfig
@@ -18,6 +18,7 @@ from detrt.shapes import MAX_SIDE, format_shape
 
 DEFAULT_SIZE = (640, 640)
 MAX_CHECKPOINT_BYTES = 8 * GIB
+_SUFFIXES = "Other files are known by their suffix: .onnx, .engine or .npz"
 
 
 @dataclass(frozen=True)
@@ -44,9 +45,7 @@ class Checkpoint:
                 f"the size {format_shape(self.size)} is too small: it has {tokens} tokens, "
                 f"from which {head.num_queries} queries are selected"
             )
-        names, classes = self.description.class_names, head.num_classes - (self.description.scores == "softmax")
-        if names is not None and len(names) not in (classes, head.num_classes):
-            raise InputError(f"{len(names)} class names were given for a model with {classes} classes")
+        self.description.check_classes(head.num_classes)
 
 
 def with_options(head: HeadConfig, options: ModelOptions) -> HeadConfig:
@@ -67,10 +66,10 @@ def load_pickled(path: Path) -> Any:
         return torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
         if not re.search("GLOBAL|BUILD|unsupported class", str(error)):
-            raise InputError(f"{path} is not a PyTorch checkpoint, or is damaged") from error
+            raise InputError(f"{path} is not a PyTorch checkpoint, or is damaged. {_SUFFIXES}") from error
         raise InputError(
             f"{path} is not a checkpoint of plain weights, and detrt runs no code from a file. If it is a whole "
             "pickled model, as ultralytics saves, export it to ONNX with its own tool and pass that file"
         ) from error
     except Exception as error:  # The unpickler fails in many ways on a foreign file.
-        raise InputError(f"{path} is not a PyTorch checkpoint, or is cut short ({first_line(error)})") from error
+        raise InputError(f"{path} is not a PyTorch checkpoint, or is cut short. {_SUFFIXES}") from error

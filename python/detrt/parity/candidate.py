@@ -7,7 +7,7 @@ from typing import Literal
 import onnx
 
 from detrt.graph.inputs import model_inputs
-from detrt.graph.precision import precision_of
+from detrt.graph.precision import accuracy_of, precision_of
 from detrt.graph.runtime import Arrays
 from detrt.options import Precision
 from detrt.shapes import BatchRange, Input
@@ -26,11 +26,12 @@ class Candidate:
     batches: tuple[int, int]
     """The smallest and the largest to check."""
     precision: Precision
+    """That of the tolerances."""
     subject: onnx.ModelProto | Runner
 
 
 def graph_candidate(model: onnx.ModelProto, batch: BatchRange) -> Candidate:
-    inputs, precision = model_inputs(model), precision_of(model)
+    inputs, precision = model_inputs(model), accuracy_of(model)
     limit = MAX_CPU_BATCH if any(given.free_batch for given in inputs.values()) else batch.max
-    where = "ONNX Runtime on the CPU" + (", rounding to FP16" if precision == "fp16" else "")
+    where = "ONNX Runtime on the CPU" + (", rounding to FP16" if precision_of(model) == "fp16" else "")
     return Candidate("graph", where, inputs, (min(batch.min, limit), min(batch.max, limit)), precision, model)

@@ -80,7 +80,7 @@ class _Checker:
             yield Step("sets", size, len(images), Comparison([f"{broken[0]} holds NaN or inf"]))
             return
         expected = {name: array[images] for name, array in self.reference.outputs.items()}
-        sets = partial(compare_sets, limits=self.tolerances)
+        sets = partial(compare_sets, limits=self.tolerances, also_pinned=self.pinned)
         yield Step("sets", size, len(images), self.judge(expected, self.join(free[: len(batches)]), images, sets))
         if self.pinned:
             self.noise = self.noise or self.measure_noise(batches, results)

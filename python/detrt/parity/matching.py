@@ -1,7 +1,7 @@
 """Comparing detections: as sets, since top-k may reorder queries, and in order where the selection is pinned."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -73,23 +73,32 @@ def _errors(values: NDArray[np.float64]) -> Errors:
     return Errors(*values.tolist())
 
 
-def compare_sets(expected: Images, actual: Images, limits: Tolerances) -> Comparison:
-    """Every query is paired with one of the other side, by optimal assignment."""
-    try:
-        pairs = _pair_all(expected, actual, in_order=False)
-    except _IncomparableError as problem:
-        return Comparison([str(problem)])
+def _detections(pairs: _Pairs, limits: Tolerances, spare: tuple[int, float], medians: bool) -> Comparison:
+    """`spare` is how many detections may disagree: a number, or a share if that is more."""
     box, _, score = pairs.errors.T
     agree, detected = (box <= limits.each.box) & (score <= limits.each.score), pairs.confident.any(1)
     matched = pairs.errors[agree & detected]
     missing, extra = pairs.confident[~agree].sum(0).tolist()
-    problems = list(_median_problems("queries", pairs.errors, limits.median))
-    if detected.any():
+    problems = []
+    if (detected & ~agree).sum() > max(spare[0], spare[1] * detected.sum()):
+        problems.append(f"{len(matched)} detections match, {missing} are missing and {extra} are extra")
+    if medians and detected.any():
         problems += _median_problems("detections", pairs.errors[detected], limits.median)
-    if (detected & ~agree).sum() > max(limits.spare_detections, limits.spare_share * detected.sum()):
-        problems.insert(0, f"{len(matched)} detections match, {missing} are missing and {extra} are extra")
     worst = _errors(matched.max(0)) if len(matched) else None
     return Comparison(problems, len(agree), len(matched), missing, extra, worst, _errors(np.median(pairs.errors, 0)))
+
+
+def compare_sets(expected: Images, actual: Images, limits: Tolerances, *, also_pinned: bool = False) -> Comparison:
+    """Every query is paired with one of the other side, by optimal assignment.
+
+    If the same images are `also_pinned`, that comparison judges the detections' errors, free of the selection's luck.
+    """
+    try:
+        pairs = _pair_all(expected, actual, in_order=False)
+    except _IncomparableError as problem:
+        return Comparison([str(problem)])
+    found = _detections(pairs, limits, (limits.spare_detections, limits.spare_share), medians=not also_pinned)
+    return replace(found, problems=[*found.problems, *_median_problems("queries", pairs.errors, limits.median)])
 
 
 def rounding_noise(exact: Images, rounded: Images) -> Errors:
@@ -107,10 +116,12 @@ def compare_pinned(expected: Images, actual: Images, limits: Tolerances, noise: 
     except _IncomparableError as problem:
         return Comparison([str(problem)])
     allowed = np.array(astuple(limits.pinned_median)) + NOISE_FACTOR * np.array(astuple(noise) if noise else 0)
-    problems = list(_median_problems("queries", pairs.errors, _errors(np.minimum(allowed, astuple(limits.median)))))
+    share = limits.pinned_spare_share if pairs.in_order else limits.spare_share
+    found = _detections(pairs, limits, (min(limits.spare_detections, 1), share), medians=True)
+    problems = list(found.problems)
     apart = int((~(pairs.errors <= astuple(limits.each))).any(1).sum())
     if pairs.in_order and apart > limits.pinned_spare_share * len(pairs.errors):
-        problems.insert(0, f"{apart} of {len(pairs.errors)} queries disagree")
+        problems.append(f"{apart} of {len(pairs.errors)} queries disagree")
+    problems += _median_problems("queries", pairs.errors, _errors(np.minimum(allowed, astuple(limits.median))))
     # The last rows of a ranked list come and go, so its worst pair says nothing.
-    worst = _errors(pairs.errors.max(0)) if pairs.in_order else None
-    return Comparison(problems, len(pairs.errors), worst=worst, median=_errors(np.median(pairs.errors, 0)))
+    return replace(found, problems=problems, worst=_errors(pairs.errors.max(0)) if pairs.in_order else found.worst)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from detrt.description import Preprocessing
 from detrt.detection.images import find_images, preprocess, read_image
 from detrt.detection.scenes import draw_scene
 from detrt.errors import InputError
+from detrt.files import readable
 from detrt.graph.runtime import Arrays
 from detrt.options import CheckOptions
 from detrt.shapes import Input, format_shape, smallest_batch
@@ -100,7 +102,11 @@ def make_samples(inputs: Mapping[str, Input], how: Preprocessing, options: Check
             array = _noise(rng, shape, given.dtype)
         batched[name] = array.astype(given.dtype, copy=False)
     origin = (
-        f"images of {options.images}" if options.images else "generated pictures" if image_name else "random inputs"
+        f"images of {readable(options.images)}"
+        if options.images
+        else "generated pictures"
+        if image_name
+        else "random inputs"
     )
     return Samples(origin, sizes, batched, shared)
 
@@ -123,9 +129,13 @@ def _implied(given: Input, sizes: list[tuple[int, int]]) -> NDArray[Any] | None:
     return np.ones(shape) if np.dtype(given.dtype).kind != "f" and not given.is_image else None
 
 
+def image_files(options: CheckOptions) -> list[Path]:
+    return find_images(options.images) if options.images else []
+
+
 def _images(options: CheckOptions, rng: np.random.Generator, side: int) -> Iterator[Image.Image]:
     if options.images:
-        return map(read_image, find_images(options.images)[: options.samples])
+        return map(read_image, image_files(options)[: options.samples])
     return (draw_scene(rng, side=max(side, 256), textured=True).image for _ in range(options.samples))
 
 

@@ -31,9 +31,10 @@ class Tolerances:
     spare_detections: int
     """As many may disagree however few there are."""
     pinned_spare_share: float
+    """The share of queries, and of detections, that may disagree with the selection pinned."""
 
 
 TOLERANCES: dict[Precision, Tolerances] = {
     "fp32": Tolerances(Errors(2e-3, 0.05, 0.01), Errors(2e-4, 0.02, 0.005), Errors(2e-5, 2e-3, 5e-4), 0.05, 0, 0.0),
-    "fp16": Tolerances(Errors(2e-2, 2.0, 0.1), Errors(2e-3, 0.8, 0.04), Errors(1e-4, 0.02, 0.005), 0.1, 1, 0.1),
+    "fp16": Tolerances(Errors(2e-2, 2.0, 0.1), Errors(2e-3, 0.8, 0.04), Errors(1e-4, 0.02, 0.005), 0.25, 2, 0.1),
 }

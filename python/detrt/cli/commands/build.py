@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("model")
-@click.option("-o", "--output", type=options.PATH, help="[default: NAME.engine, or NAME.rtx.engine for TensorRT-RTX]")
+@options.output(help="[default: NAME.engine, or NAME.rtx.engine for TensorRT-RTX]")
 @options.precision("fp16")
 @options.slim
 @click.option("--attention", type=options.choice(BuildAttention), help="[default: auto, the plugin where it builds]")
@@ -55,6 +55,8 @@ def _report(result: BuildResult) -> Iterator[str]:
     elif made.attention.plugin_library:
         yield f"Load {made.attention.plugin_library} before the engine."
     yield from reports.left_alone(made.left_alone)
+    if made.left_alone:
+        yield "GridSample stays in those layers. Some TensorRT releases get it wrong; only a check on a GPU shows that."
     yield from reports.changes(made.rewrites, made.overflowing)
     yield from reports.assumed(made.source.assumed)
     yield from reports.check(made.check)

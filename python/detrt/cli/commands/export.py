@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("model")
-@click.option("-o", "--output", type=options.PATH, required=True)
+@options.output(required=True)
 @click.option("--part", type=options.choice(Part), help="[default: detector]")
 @click.option(
     "--denoising",

@@ -18,7 +18,7 @@ from detrt.cli.output import run
 @click.argument("candidate", type=options.PATH)
 @options.check
 @options.shapes("--shapes", help="Sizes for free dimensions, and the batch to check.")
-@click.option("--save", type=options.PATH, help="Also write the reference data, as an .npz file.")
+@click.option("--save", type=options.PATH, help="If it passes, write the reference data, as an .npz file.")
 @options.model
 @options.engine
 @options.as_json

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("model", type=options.PATH)
-@click.option("-o", "--output", type=options.PATH, required=True)
+@options.output(required=True)
 @options.precision("the file's own")
 @click.option(
     "--attention",
