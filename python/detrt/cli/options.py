@@ -47,7 +47,8 @@ def _read_class_names(file: str) -> tuple[str, ...]:
     from detrt.files import read_settings
 
     lines = read_settings(Path(file)).strip().splitlines()
-    if (written := click.get_current_context().params.get("output")) and written.resolve() == Path(file).resolve():
+    written = click.get_current_context().params.get("output")
+    if isinstance(written, Path) and written.resolve() == Path(file).resolve():
         raise InputError(f"{file} is an input and would be overwritten: name another output")
     if not lines or not all(line.strip() for line in lines):
         raise InputError(f"{file} must have one class name on each line, with no blank lines between them")

@@ -6,7 +6,6 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import is_dataclass
-from functools import partial
 from typing import TypeVar
 
 import click
@@ -20,7 +19,7 @@ Result = TypeVar("Result")
 def _progress() -> Iterator[Progress]:
     """One live line on a terminal, and a line for each step in a log."""
     if not sys.stderr.isatty():
-        yield partial(click.echo, err=True)
+        yield lambda step: click.echo(click.format_filename(step), err=True)
         return
     from rich import progress
     from rich.console import Console
