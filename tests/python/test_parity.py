@@ -286,3 +286,25 @@ def test_an_image_that_fails_only_in_the_larger_batch_is_not_blamed_on_the_batch
     result = detrt.check_parity(tmp_path / "reference.npz", subject / "fp32.onnx")
     assert {step.batch for step in result.steps if not step.comparison} == {4}
     assert "batch" not in result.diagnosis
+
+
+def test_a_wrong_selection_fails_though_the_pinned_results_are_right(subject, tmp_path):
+    def select_the_worst(graph):
+        next(node for node in graph.nodes if node.op == "TopK").attrs["largest"] = 0
+
+    faulty = with_fault(subject / "fp16.onnx", select_the_worst, tmp_path / "faulty.onnx")
+    result = detrt.check_parity(subject / "reference.npz", faulty)
+    assert {step.method for step in result.steps if not step.comparison} == {"sets"}
+
+
+def test_weak_queries_may_change_where_something_else_judges():
+    rng = np.random.default_rng(0)
+    boxes, scores = rng.random((50, 4)), np.where(np.arange(50)[:, None] < 5, 0.9, 0.01)
+    moved = boxes + (scores < 0.5) * 0.05
+
+    def agree(scores, shared_tokens):
+        sides = ([Detections(side, scores, scores)] for side in (boxes, moved))
+        return bool(compare_sets(*sides, TOLERANCES["fp16"], shared_tokens))
+
+    assert [agree(scores, None), agree(scores * 0.1, 0.9)] == [True, True]
+    assert [agree(scores * 0.1, None), agree(scores * 0.1, 0.5)] == [False, False]

@@ -50,5 +50,6 @@ def pin(graph: gs.Graph) -> bool:
         graph.nodes.append(twin)
     graph.inputs.append(given)
     graph.outputs += [copies[tensor.name] for tensor in graph.outputs if tensor.name in copies]
+    graph.outputs.append(editor.add("Identity", [indices], gs.Variable(SELECTION + FREE, np.dtype(np.int64))))
     editor.finish()
     return True

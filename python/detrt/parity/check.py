@@ -9,6 +9,7 @@ from polygraphy.comparator import Comparator, IterationResult, RunResults
 from polygraphy.logger import G_LOGGER
 
 from detrt.detection.signatures import read, recognize
+from detrt.graph.precision import is_typed, with_precision
 from detrt.graph.runtime import Arrays, RunError
 from detrt.graph.selection import FREE, SELECTION
 from detrt.parity.candidate import Candidate
@@ -80,7 +81,7 @@ class _Checker:
             yield Step("sets", size, len(images), Comparison([f"{broken[0]} holds NaN or inf"]))
             return
         expected = {name: array[images] for name, array in self.reference.outputs.items()}
-        sets = partial(compare_sets, limits=self.tolerances, also_pinned=self.pinned)
+        sets = partial(compare_sets, limits=self.tolerances, shared_tokens=self.shared_tokens(batches, results))
         yield Step("sets", size, len(images), self.judge(expected, self.join(free[: len(batches)]), images, sets))
         if self.pinned:
             self.noise = self.noise or self.measure_noise(batches, results)
@@ -91,6 +92,12 @@ class _Checker:
             alone, among = ({name: a[:1] for name, a in self.join([free[i]]).items()} for i in (-1, 0))
             exactly = partial(compare_sets, limits=TOLERANCES["fp32"])
             yield Step("independence", size, 1, self.judge(alone, among, images[:1], exactly))
+
+    def shared_tokens(self, batches: list[list[int]], results: list[Arrays]) -> float | None:
+        if not self.pinned or self.reference.selection is None:
+            return None
+        chosen = np.vstack([result[SELECTION + FREE] for result in results[: len(batches)]])
+        return float(np.mean(list(map(np.isin, self.reference.selection[np.ravel(batches)], chosen))))
 
     def feeds(self, images: list[int]) -> Arrays:
         selection = self.reference.selection
@@ -121,7 +128,7 @@ class _Checker:
         return verdicts["original", "candidate"][0]["detections"]
 
     def measure_noise(self, batches: list[list[int]], rounded: list[Arrays]) -> Errors | None:
-        """What rounding alone does to this graph, which differs tenfold between models."""
+        """What sound FP16 does to this graph, which differs tenfold between models."""
         model = self.candidate.subject
         if self.candidate.precision == "fp32" or not isinstance(model, onnx.ModelProto):
             return None
@@ -129,7 +136,11 @@ class _Checker:
         assert exact is not None
         batches = batches[: max(_NOISE_IMAGES // len(batches[0]), 1)]
         images = [image for batch in batches for image in batch]
-        sides = [exact(self.feeds(batch)) for batch in batches], rounded[: len(batches)]
+        feeds = [self.feeds(batch) for batch in batches]
+        if not is_typed(model):  # Another converter's own faults must not count as noise.
+            sound = pinned_function(with_precision(model, "fp16", map(self.samples.feeds, batches)).model)
+            rounded = list(map(sound, feeds)) if sound else rounded
+        sides = list(map(exact, feeds)), rounded[: len(batches)]
         return rounding_noise(*(self.detections(self.join(side), images) for side in sides))
 
     def diagnose(self, failed: list[Step], original: Callable[[], onnx.ModelProto] | None) -> str:
@@ -142,7 +153,7 @@ class _Checker:
             return "The batch is baked into the graph, or its images affect each other: export it again, at batch 2."
         first = f"The outputs {', '.join(self.reference.outputs)} are the first tensors known to be wrong."
         if not isinstance(model := self.candidate.subject, onnx.ModelProto):
-            advice = "try --precision fp32, then --attention portable"
+            advice = "try --images in which it detects something, then --precision fp32, then --attention portable"
             return f"{first} If detrt parity passes the swapped ONNX file, TensorRT is the cause: {advice}."
         advice = "try --precision fp32" if self.candidate.precision == "fp16" else "compare with the original ONNX file"
         found = diagnose_graph(model, original, self.reference, regrouped[0])

@@ -11,7 +11,7 @@ from scipy.spatial.distance import cdist
 
 from detrt.detection.signatures import Detections
 from detrt.parity.results import Comparison
-from detrt.parity.tolerances import CONFIDENT, NOISE_FACTOR, Errors, Tolerances
+from detrt.parity.tolerances import CONFIDENT, ENOUGH_DETECTIONS, NOISE_FACTOR, SHARED_TOKENS, Errors, Tolerances
 
 Images = Sequence[Detections]
 
@@ -88,17 +88,26 @@ def _detections(pairs: _Pairs, limits: Tolerances, spare: tuple[int, float], med
     return Comparison(problems, len(agree), len(matched), missing, extra, worst, _errors(np.median(pairs.errors, 0)))
 
 
-def compare_sets(expected: Images, actual: Images, limits: Tolerances, *, also_pinned: bool = False) -> Comparison:
+def compare_sets(
+    expected: Images, actual: Images, limits: Tolerances, shared_tokens: float | None = None
+) -> Comparison:
     """Every query is paired with one of the other side, by optimal assignment.
 
-    If the same images are `also_pinned`, that comparison judges the detections' errors, free of the selection's luck.
+    `shared_tokens` is the share of selected tokens that both sides have. It is given if the same images are also
+    compared with the selection pinned, which then judges the errors.
     """
     try:
         pairs = _pair_all(expected, actual, in_order=False)
     except _IncomparableError as problem:
         return Comparison([str(problem)])
-    found = _detections(pairs, limits, (limits.spare_detections, limits.spare_share), medians=not also_pinned)
-    return replace(found, problems=[*found.problems, *_median_problems("queries", pairs.errors, limits.median)])
+    found = _detections(pairs, limits, (limits.spare_detections, limits.spare_share), medians=shared_tokens is None)
+    # Where each rank has a learned query, as in RF-DETR, another order of the same tokens changes every weak query.
+    if shared_tokens is None:
+        judged = limits.spare_detections > 0 and found.matched >= ENOUGH_DETECTIONS
+    else:
+        judged = shared_tokens >= SHARED_TOKENS
+    queries = [] if judged else _median_problems("queries", pairs.errors, limits.median)
+    return replace(found, problems=[*found.problems, *queries])
 
 
 def rounding_noise(exact: Images, rounded: Images) -> Errors:

@@ -6,8 +6,12 @@ from detrt.options import Precision
 
 CONFIDENT = 0.5
 """The score from which a query is a detection."""
+ENOUGH_DETECTIONS = 5
+"""With this many that match, an FP16 engine's other queries are not judged."""
+SHARED_TOKENS = 0.75
+"""If a graph selects this share of the original's tokens, its queries are judged with the selection pinned alone."""
 NOISE_FACTOR = 3.0
-"""With the selection pinned, an error may be this many times what rounding alone does to the same graph."""
+"""With the selection pinned, an error may be this many times what sound FP16 does to the same graph."""
 
 
 @dataclass(frozen=True)
