@@ -40,8 +40,8 @@ def check_size(path: Path, size: int, limit: int) -> None:
         )
 
 
-def read_settings(path: Path) -> str:
-    check_file(path, MAX_SETTINGS_BYTES)
+def read_settings(path: Path, limit: int = MAX_SETTINGS_BYTES) -> str:
+    check_file(path, limit)
     try:
         return path.read_text(encoding="utf-8-sig")
     except (OSError, UnicodeDecodeError) as error:

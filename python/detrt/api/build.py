@@ -78,12 +78,8 @@ def build(
     sources = [*original.files, *([saved] if saved else []), *image_files(options.check)]
     # Building again from the kept files leaves them as they are.
     again = kept_onnx.resolve() == original.files[0].resolve()
-    kept = (
-        []
-        if again
-        else [path for path in (kept_onnx, kept_reference) if not saved or path.resolve() != saved.resolve()]
-    )
-    kept += [kept_reference] if again and not kept_reference.exists() else []
+    has_reference = (again and kept_reference.exists()) or (saved and saved.resolve() == kept_reference.resolve())
+    kept = [path for path, present in ((kept_onnx, again), (kept_reference, has_reference)) if not present]
     with staged([engine, *kept, Path(f"{engine}.json")], sources) as folder:
         attention = _choose_attention(runtime, options, progress)
         swapped = swap_attention(original.to_onnx(), shapes, options.slim, progress)
@@ -119,9 +115,11 @@ def build(
             check=result,
         )
         manifest.save(made, plan)
-        onnx_file.write_description(typed.model, original.description)
-        onnx_file.save(typed.model, folder / kept_onnx.name)
-        reference.save(expected, folder / kept_reference.name)
+        if kept_onnx in kept:
+            onnx_file.write_description(typed.model, original.description)
+            onnx_file.save(typed.model, folder / kept_onnx.name)
+        if kept_reference in kept:
+            reference.save(expected, folder / kept_reference.name)
     commands = loading_commands(engine, made)
     return BuildResult(engine, manifest.path_beside(engine), kept_onnx, kept_reference, made, commands)
 

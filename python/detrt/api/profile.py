@@ -9,7 +9,7 @@ from detrt.engine import loading, manifest
 from detrt.engine.loading import Loadable
 from detrt.engine.manifest import Manifest
 from detrt.errors import InputError
-from detrt.files import staged
+from detrt.files import readable, staged
 from detrt.graph import onnx_file
 from detrt.graph.runtime import Arrays
 from detrt.graph.stages import stages
@@ -96,7 +96,7 @@ def _measure(
 
     layers = mean_layers(reports, _LAYER_INFERENCES, nodes, known)
     return Profile(
-        engine=os.fsencode(engine.path).decode(errors="replace"),
+        engine=readable(engine.path),
         runtime=str(engine.runtime),
         precision=stored.precision,
         attention=stored.attention.path,

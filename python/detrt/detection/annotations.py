@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from pydantic import Field, FiniteFloat, TypeAdapter, ValidationError
 
 from detrt.detection.images import upright_size
-from detrt.errors import InputError, first_line
-from detrt.files import GIB, check_file
+from detrt.errors import InputError
+from detrt.files import GIB, read_settings
 
 MAX_BYTES = 2 * GIB
 
@@ -76,11 +76,8 @@ def read_annotations(path: Path, folder: Path) -> Dataset:
     if not folder.is_dir():
         raise InputError(f"{folder}: no such folder")
     malformed = f"{path} is not a sound COCO annotation file"
-    check_file(path, MAX_BYTES)
     try:
-        stored = TypeAdapter(_File).validate_json(path.read_text(encoding="utf-8-sig"))
-    except (OSError, UnicodeDecodeError) as error:
-        raise InputError(f"{path} cannot be read as UTF-8 text ({first_line(error)})") from error
+        stored = TypeAdapter(_File).validate_json(read_settings(path, MAX_BYTES))
     except ValidationError as error:
         found = error.errors(include_input=False, include_url=False)
         _refuse(malformed, [f"{'.'.join(map(str, e['loc'])) or 'the file'}: {e['msg']}" for e in found])

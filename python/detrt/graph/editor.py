@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import onnx
 import onnx_graphsurgeon as gs
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 
 class Editor:
@@ -22,6 +22,9 @@ class Editor:
 
     def constant(self, values: NDArray[Any]) -> gs.Constant:
         return gs.Constant(self.name("constant"), values)
+
+    def integers(self, values: ArrayLike) -> gs.Constant:
+        return self.constant(np.array(values, np.int64))
 
     def variable(self, dtype: DTypeLike) -> gs.Variable:
         return gs.Variable(self.name("tensor"), np.dtype(dtype))
@@ -55,7 +58,10 @@ class Editor:
         return self.add("Cast", [tensor], output, to=onnx.helper.np_dtype_to_tensor_dtype(np.dtype(output.dtype)))
 
     def reshape(self, tensor: gs.Tensor, shape: Sequence[int]) -> gs.Variable:
-        return self.add("Reshape", [tensor, self.constant(np.array(shape, np.int64))])
+        return self.add("Reshape", [tensor, self.integers(shape)])
+
+    def slice(self, tensor: gs.Tensor, start: int, count: int, axis: int = -1) -> gs.Variable:
+        return self.add("Slice", [tensor, *(self.integers([n]) for n in (start, start + count, axis))])
 
     def detach(self, tensor: gs.Variable) -> gs.Variable:
         """Have the tensor's producer write to a new tensor, which is returned. Its readers then lack a producer."""

@@ -62,12 +62,8 @@ def _floats(editor: Editor, values: Any) -> gs.Constant:
     return editor.constant(np.array(values, np.float32))
 
 
-def _integers(editor: Editor, values: Any) -> gs.Constant:
-    return editor.constant(np.array(values, np.int64))
-
-
 def _columns(editor: Editor, tensor: gs.Tensor, *columns: int) -> gs.Variable:
-    return editor.add("Gather", [tensor, _integers(editor, columns)], axis=2)
+    return editor.add("Gather", [tensor, editor.integers(columns)], axis=2)
 
 
 def _scale_pixels(editor: Editor, image: gs.Variable, how: Preprocessing) -> None:
@@ -84,7 +80,7 @@ def _scale_pixels(editor: Editor, image: gs.Variable, how: Preprocessing) -> Non
 
 
 def _top(editor: Editor, tensor: gs.Tensor, count: int) -> tuple[gs.Variable, gs.Variable]:
-    values, indices = editor.add("TopK", [tensor, _integers(editor, [count])], axis=-1), editor.variable(np.int64)
+    values, indices = editor.add("TopK", [tensor, editor.integers([count])], axis=-1), editor.variable(np.int64)
     values.inputs[0].outputs.append(indices)
     return values, indices
 
@@ -118,10 +114,10 @@ def _select(
 
     scores, best = _top(editor, editor.reshape(scores, (0, -1)), queries)
     if labels is None:
-        rows = editor.add("Div", [best, _integers(editor, classes)])
-        labels = editor.add("Sub", [best, editor.add("Mul", [rows, _integers(editor, classes)])])
+        rows = editor.add("Div", [best, editor.integers(classes)])
+        labels = editor.add("Sub", [best, editor.add("Mul", [rows, editor.integers(classes)])])
     else:
         rows = best
         labels = editor.add("GatherElements", [editor.reshape(editor.cast(labels, np.int64), (0, -1)), rows], axis=1)
-    corners = editor.add("Tile", [editor.reshape(rows, (0, 0, 1)), _integers(editor, [1, 1, 4])])
+    corners = editor.add("Tile", [editor.reshape(rows, (0, 0, 1)), editor.integers([1, 1, 4])])
     return labels, editor.add("GatherElements", [boxes, corners], axis=1), scores

@@ -41,12 +41,11 @@ def _inputs(editor: Editor, node: gs.Node, probe: Probe) -> list[gs.Tensor]:
         raise InputError(f"NVIDIA's plugin needs as many points on each level, in order, and this model has {found}")
     points = (heads, levels, counts[0])
 
-    def constant(values: object, kind: type = np.int64) -> gs.Constant:
+    def constant(values: object, kind: type) -> gs.Constant:
         return editor.constant(np.array(values, kind))
 
     def part(tensor: gs.Tensor, start: int, count: int, width: int) -> gs.Tensor:
-        bounds = map(constant, ([start], [start + count], [-1]))
-        return tensor if count == width else editor.add("Slice", [tensor, *bounds])
+        return tensor if count == width else editor.slice(tensor, start, count)
 
     def read(index: int, column: str, *shape: int) -> gs.Tensor:
         tensor = node.inputs[index]

@@ -16,7 +16,6 @@ def model_outputs(model: onnx.ModelProto) -> dict[str, Input]:
         graph = onnx_file.to_graph(model)
         probe = Probe(graph, model_inputs(model))
         for tensor in graph.outputs:
-            sides = zip(probe.shape(tensor), probe.shape_at_one(tensor), strict=False)
-            shapes[tensor.name] = tuple(side if side == at_one else None for side, at_one in sides)
+            shapes[tensor.name] = tuple(None if side == -1 else side for side in probe.free_shape(tensor))
     types = {name: onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name for name, tensor in tensors.items()}
     return {name: Input(types[name], shape) for name, shape in shapes.items()}

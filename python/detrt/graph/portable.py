@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from detrt.graph.operator import DOMAIN, DOMAIN_VERSION, FUSED, PLAIN, Attention
 
-_PREFIX = "detrt_portable_"
+PORTABLE_MARK = "detrt_portable_"
 """Older TensorRT parsers confuse a function's tensors with the graph's tensors of the same name."""
 
 _SIZES = """
@@ -174,7 +174,7 @@ def _function(op_type: str, opset: int) -> onnx.FunctionProto:
     """)
     for owner in (function, *function.node):
         for names in (owner.input, owner.output):
-            names[:] = [_PREFIX + name for name in names]
+            names[:] = [PORTABLE_MARK + name for name in names]
     return function
 
 

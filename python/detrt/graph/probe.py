@@ -40,14 +40,12 @@ class Probe:
         if not self.first.free_batch:
             self._shapes = self._at_one = shapes_at(self.batch)
             return
-        found, failures = [], []
+        found = []
         for batch in (1, 2):
             try:
                 found.append(shapes_at(batch))
             except RunError as error:
-                failures.append(f"at batch {batch}, {error}")
-        if failures:
-            raise BakedBatchError(failures[0])
+                raise BakedBatchError(f"at batch {batch}, {error}") from error
         self._at_one, self._shapes = found
         if all(self.shape_at_one(tensor) == self.shape(tensor) for tensor in graph.outputs if self.knows(tensor)):
             raise BakedBatchError("its outputs have the same size at batches 1 and 2")
@@ -90,9 +88,9 @@ def _hollow(graph: gs.Graph) -> gs.Graph:
         if data.dtype is None or (node.op == "MatMul" and rank != 2):
             continue
         axis, repeats = (1, [weight.shape[0], *[1] * (rank - 2)]) if node.op == "Conv" else (-1, [weight.shape[1]])
-        channel = editor.add("Slice", [data, *(editor.constant(np.array([n], np.int64)) for n in (0, 1, axis))])
+        channel = editor.slice(data, 0, 1, axis)
         node.inputs = [channel, editor.constant(np.zeros((1, 1, *weight.shape[2:]), weight.dtype))]
         node.attrs.pop("group", None)
-        editor.add("Expand", [editor.detach(result), editor.constant(np.array(repeats, np.int64))], result)
+        editor.add("Expand", [editor.detach(result), editor.integers(repeats)], result)
     editor.finish()
     return copy

@@ -25,7 +25,7 @@ def resolve_shape_readers(graph: gs.Graph, probe: Probe) -> None:
     unsteady = downstream(graph, (tensor for node in graph.nodes if shaped_by_data(node) for tensor in node.outputs))
     readers = [node for node in graph.nodes if node.op in SHAPE_READERS and node.inputs[0].name not in unsteady]
     sides = editor.add("Shape", [first], editor.variable(np.int64))
-    batch = editor.add("Gather", [sides, editor.constant(np.array(0, np.int64))])
+    batch = editor.add("Gather", [sides, editor.integers(0)])
     for node in readers:
         tensor = node.inputs[0]
         if not probe.knows(tensor) or len(probe.shape_at_one(tensor)) != len(probe.shape(tensor)):

@@ -7,11 +7,9 @@ import onnx_graphsurgeon as gs
 
 from detrt.graph.flow import MOVERS, SHAPE_READERS, cone, downstream, producer
 from detrt.graph.operator import DOMAIN
+from detrt.graph.portable import PORTABLE_MARK
 
 Stage = Literal["backbone", "encoder", "query selection", "deformable attention", "rest of the decoder"]
-
-PORTABLE_MARK = "detrt_portable_"
-"""It is in the names of the tensors of the portable body, once that is inlined."""
 
 
 def _is_attention(node: gs.Node) -> bool:

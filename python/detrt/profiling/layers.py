@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import get_args
 
 from detrt.graph.operator import FUSED, PLAIN
-from detrt.graph.stages import PORTABLE_MARK, Stage
+from detrt.graph.portable import PORTABLE_MARK
+from detrt.graph.stages import Stage
 
 OTHER = "other"
 _ONNX_NODE = re.compile(r"\[ONNX Layer: (.*?)\](?=[\x1e\x1f\s]|\[ONNX Layer: |$)")

@@ -9,7 +9,7 @@ import onnx_graphsurgeon as gs
 from detrt.graph.editor import Editor
 from detrt.graph.operator import COLUMN_ATTRIBUTES, DOMAIN
 from detrt.graph.probe import Probe
-from detrt.graph.slim.linear import Linear, add_columns, add_linear, linear_before
+from detrt.graph.slim.linear import Linear, add_linear, linear_before
 from detrt.graph.slim.proof import Proof
 
 
@@ -44,7 +44,7 @@ def _join(editor: Editor, layers: list[Linear], probe: Probe) -> int:
     rows = source if probe.shape(source) == shape else editor.reshape(source, (-1, *shape[1:]))
     joint = add_linear(editor, rows, np.hstack([x.weight for x in layers]), np.hstack([x.bias for x in layers]))
     starts = list(accumulate((layer.bias.size for layer in layers[:-1]), initial=0))
-    columns = [add_columns(editor, joint, start, layer.bias.size) for start, layer in zip(starts, layers, strict=True)]
+    columns = [editor.slice(joint, start, layer.bias.size) for start, layer in zip(starts, layers, strict=True)]
     if not Proof(probe, [source], [layer.result for layer in layers]).holds_for(columns):
         return 0
     for start, layer in zip(starts, layers, strict=True):

@@ -64,9 +64,3 @@ def linear_before(graph: gs.Graph, result: gs.Tensor, probe: Probe) -> Linear | 
 def add_linear(editor: Editor, rows: gs.Tensor, weight: NDArray[Any], bias: NDArray[Any]) -> gs.Variable:
     product = editor.add("MatMul", [rows, editor.constant(np.ascontiguousarray(weight, rows.dtype))])
     return editor.add("Add", [product, editor.constant(bias.astype(rows.dtype))])
-
-
-def add_columns(editor: Editor, tensor: gs.Tensor, start: int, count: int) -> gs.Variable:
-    return editor.add(
-        "Slice", [tensor, *(editor.constant(np.array([n], np.int64)) for n in (start, start + count, -1))]
-    )

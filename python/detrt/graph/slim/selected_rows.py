@@ -1,6 +1,5 @@
 """Computing for the selected queries alone what the graph computes for every token and then selects from."""
 
-import numpy as np
 import onnx_graphsurgeon as gs
 
 from detrt.graph.editor import Editor
@@ -93,7 +92,7 @@ class _Selection:
             with_rows = {tensor.name for tensor in self.row_inputs(node)}
             inputs = [self.select(t) if t.name in with_rows else t for t in node.inputs]
             if node.op == "Reshape":
-                inputs[1] = editor.constant(np.array(self.like(node.outputs[0]), np.int64))
+                inputs[1] = editor.integers(self.like(node.outputs[0]))
             outputs = [self.selected.setdefault(t.name, editor.variable(t.dtype)) for t in node.outputs]
             self.graph.nodes.append(gs.Node(node.op, editor.name(node.op), dict(node.attrs), inputs, outputs))
         old = [node.outputs[0] for node in self.gathers]

@@ -29,7 +29,7 @@ def drop_unread_parts(graph: gs.Graph, probe: Probe) -> int:
         owners = np.unique(np.searchsorted(starts, picked, side="right") - 1)
         if len(owners) != 1:
             continue
-        within = editor.constant(np.asarray(picked - starts[owners[0]], np.int64))
+        within = editor.integers(picked - starts[owners[0]])
         direct = editor.add("Gather", [parts[owners[0]], within], axis=axis)
         if Proof(probe, parts, node.outputs).holds_for([direct]):
             editor.take_over(node.outputs[0], direct)
