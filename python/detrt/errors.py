@@ -3,7 +3,10 @@
 import re
 from collections.abc import Callable
 from functools import wraps
-from typing import ParamSpec, TypeVar
+from typing import TYPE_CHECKING, ParamSpec, TypeVar
+
+if TYPE_CHECKING:
+    from detrt.parity.results import Check
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -20,9 +23,13 @@ class DetrtError(Exception):
 
 
 class ParityError(DetrtError):
-    """What was made disagrees with the original."""
+    """What was made disagrees with the original. `check` has all that was compared."""
 
     exit_status = 1
+
+    def __init__(self, message: str, check: "Check | None" = None) -> None:
+        super().__init__(message)
+        self.check = check
 
 
 class InputError(DetrtError):

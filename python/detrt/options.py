@@ -11,6 +11,8 @@ from detrt.errors import InputError
 from detrt.shapes import MAX_BATCH, MAX_SIDE
 
 Precision = Literal["fp16", "fp32"]
+Numerics = Literal["int8", "fp16", "fp32"]
+"""A graph is INT8 if any of it is quantized, and else has the precision of its narrowest floats."""
 Part = Literal["detector", "head", "decoder"]
 Sampling = Literal["default", "discrete"]
 SwapAttention = Literal["both", "plugin", "portable"]
@@ -86,12 +88,18 @@ class SwapOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class CheckOptions:
-    """The inputs on which results are compared."""
+    """The inputs on which results are compared, and how much accuracy may be lost."""
 
     images: Path | None = None
     """A folder of images. None generates pictures."""
-    samples: Annotated[int, Interval(gt=0, le=MAX_SAMPLES)] = 8
-    """The most images to use."""
+    samples: Annotated[int, Interval(gt=0, le=MAX_SAMPLES)] | None = None
+    """The most images to use. None compares 32, or 8 large generated pictures, and scores all annotated ones."""
+    annotations: Path | None = None
+    """A COCO annotation file for the `images`. The candidate must then keep the original's AP on them."""
+    match: ClassMatch | None = None
+    """How classes stand for the annotations' categories. None takes the one rule that fits."""
+    max_loss: Annotated[float, Interval(ge=0, le=100)] | None = None
+    """The AP points, of 100, that may be lost. Up to 0.5 it tightens the check, and above that it accepts a loss."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,7 +115,7 @@ class BuildOptions:
     """The three may differ in the batch alone. The default is a batch of 1."""
     reference: Path | None = None
     """Reference data from an earlier build, to check against in place of the model. None takes the data that
-    lies beside a swapped file that `build` kept, unless `check` asks for other inputs."""
+    lies beside a swapped file that `build` kept."""
     timing_cache: Path | None = None
     """A folder for TensorRT's timing caches. None is in the user's cache folder."""
     end_to_end: bool = False

@@ -1,12 +1,13 @@
 """The type, shape and role of a detector's inputs and outputs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
+from detrt.errors import InputError
 from detrt.shapes import Shape
 
 Arrays = dict[str, NDArray[Any]]
@@ -39,9 +40,47 @@ def smallest_batch(inputs: Mapping[str, TensorSpec]) -> int:
     return next(iter(inputs.values())).at_batch(1)[0]
 
 
+@dataclass(frozen=True)
+class ImageLayout:
+    """Where an image input of four dimensions keeps its colours and its pixels."""
+
+    channels_last: bool
+    channels: int
+    size: tuple[int | None, ...]
+    """These are the height and the width."""
+
+    def planes(self, array: NDArray[Any]) -> NDArray[Any]:
+        """View one image, or a batch, of this input with the channels before the height and the width."""
+        return np.moveaxis(array, -1, -3) if self.channels_last else array
+
+    def shape(self, batch: int, size: tuple[int, int]) -> Shape:
+        return (batch, *size, self.channels) if self.channels_last else (batch, self.channels, *size)
+
+
+def image_layout(shape: Sequence[int | None]) -> ImageLayout | None:
+    """Return the layout of a tensor that has the shape of a batch of colour or grey images."""
+    if len(shape) != 4:
+        return None
+    for channels in (3, 1):
+        if shape[1] == channels:
+            return ImageLayout(False, channels, tuple(shape[2:]))
+        if shape[3] == channels:
+            return ImageLayout(True, channels, tuple(shape[1:3]))
+    return None
+
+
 def image_input(inputs: Mapping[str, TensorSpec]) -> str | None:
-    """Return the name of the first input that has the shape `[batch, 3, height, width]`."""
-    return next((name for name, spec in inputs.items() if len(spec.shape) == 4 and spec.shape[1] == 3), None)
+    """Return the name of the first input that has the shape of colour images, or else of grey ones."""
+    channels = {name: layout.channels for name, spec in inputs.items() if (layout := image_layout(spec.shape))}
+    return max(channels, key=channels.__getitem__, default=None)
+
+
+def require_image(inputs: Mapping[str, TensorSpec], purpose: str) -> tuple[str, ImageLayout]:
+    """Return the image input's name and layout. The error for a model without one begins with the `purpose`."""
+    name = image_input(inputs)
+    if name is None or (layout := image_layout(inputs[name].shape)) is None:
+        raise InputError(f"{purpose} needs a whole detector, with an image input of one or three channels")
+    return name, layout
 
 
 def batch_input(inputs: Mapping[str, TensorSpec]) -> str:
@@ -52,12 +91,13 @@ def batch_input(inputs: Mapping[str, TensorSpec]) -> str:
 def input_roles(inputs: Mapping[str, TensorSpec]) -> dict[str, InputRole]:
     """Tell each input's role from its shape."""
     image = image_input(inputs)
+    layout = image_layout(inputs[image].shape) if image else None
 
     def role(name: str) -> InputRole:
         if name == image:
             return "image"
         if inputs[name].shape[1:] == (2,):
             return "sizes"
-        return "mask" if image and inputs[name].shape[1:] == inputs[image].shape[2:] else "other"
+        return "mask" if layout and inputs[name].shape[1:] == layout.size else "other"
 
     return {name: role(name) for name in inputs}

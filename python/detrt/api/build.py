@@ -1,7 +1,6 @@
 """`detrt build`: export, compile, check the graph, build, and check the engine."""
 
 import os
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
@@ -13,6 +12,7 @@ from detrt.engine.attention_path import choose_attention_path
 from detrt.engine.builder import build_engine
 from detrt.engine.loading import Loadable
 from detrt.engine.manifest import AttentionPath, Manifest
+from detrt.engine.runner import engine_candidate
 from detrt.errors import InputError, ParityError, out_of_memory_is_named
 from detrt.files import staged
 from detrt.graph.analysis.cpu import onnx_runtime
@@ -22,11 +22,11 @@ from detrt.graph.passes.lower import lower
 from detrt.graph.passes.processing import add_processing
 from detrt.graph.report import Source
 from detrt.input_shapes import batch_range
-from detrt.options import BuildOptions, CheckOptions, validated
-from detrt.parity import reference
+from detrt.options import BuildOptions, validated
+from detrt.parity import reference_file
 from detrt.parity.candidate import Candidate
-from detrt.parity.check import check
-from detrt.parity.graph_runner import graph_candidate
+from detrt.parity.check import Standard, check
+from detrt.parity.graph_candidate import graph_candidate
 from detrt.parity.results import Check
 from detrt.parity.samples import image_files
 from detrt.progress import Progress, silent
@@ -55,7 +55,7 @@ def build(
     options: BuildOptions | None = None,
     progress: Progress = silent,
 ) -> BuildResult:
-    """Make an engine and check it against the model. Where no GPU can run it, its graph is checked on the CPU.
+    """Make an engine and check its graph against the model on the CPU, and then the engine itself if a GPU can run it.
 
     A failed check raises `ParityError`. Unless it all succeeds, no file is written or changed.
     """
@@ -65,9 +65,8 @@ def build(
     shapes = options.min_shapes | options.max_shapes | options.opt_shapes
     original = open_original(model, options.model, shapes, progress)
     batch = batch_range(original.inputs, options.min_shapes, options.opt_shapes, options.max_shapes)
-    # A kept graph is already swapped and rounded, so it is checked against the original's data that was kept too.
-    saved = options.reference or (build_files.kept_reference(Path(model)) if options.check == CheckOptions() else None)
-    expected = reference.load(saved, options.check) if saved else None
+    saved = options.reference or _kept_reference(Path(model), original)
+    expected = reference_file.load(saved, options.check) if saved else None
     if expected:
         expected.require_conventions(original.conventions)
     runtime = choose_runtime()
@@ -75,31 +74,37 @@ def build(
     engine = Path(output) if output is not None else build_files.default_engine_name(Path(model), runtime)
     kept_onnx, kept_reference = manifest.kept_files(engine)
     kept = build_files.files_to_keep(engine, original.files[0], saved)
-    sources = [*original.files, *([saved] if saved else []), *image_files(options.check)]
+    sources = [*original.files, *filter(None, [saved, options.check.annotations]), *image_files(options.check)]
     with staged([engine, *kept, Path(f"{engine}.json")], sources) as folder:
         network = run_passes(_open_network(original), ATTENTION_PASSES, progress)
         attention = choose_attention_path(network, runtime, options, progress)
-        expected = expected or original.record(options.check, progress)
-        samples, inputs = expected.samples, network.inputs
+        standard = (
+            Standard(expected, None if original.is_compiled else original.network, max_loss=options.check.max_loss)
+            if expected
+            else original.standard(options.check, progress)
+        )
+        samples, inputs = standard.reference.samples, network.inputs
         run_passes(
             network, optimization_passes(options.slim, options.precision, samples.smallest_feeds(inputs)), progress
         )
         if kept_onnx in kept:
             write_network(network, folder / kept_onnx.name)
         if kept_reference in kept:
-            reference.save(expected, folder / kept_reference.name)
+            reference_file.save(standard.reference, folder / kept_reference.name)
         if options.end_to_end:
             add_processing(network, progress, samples.smallest_feeds(inputs))
-            expected = expected.for_end_to_end(network.inputs)
 
-        def require_parity(candidate: Candidate) -> Check:
-            return _require_parity(expected, candidate, None if options.end_to_end else original.network, progress)
-
-        # Without a GPU the graph is checked, and that first, since a failure saves the time of the build.
-        graph_check = None if runtime.gpu else require_parity(graph_candidate(network, batch))
+        # The graph is checked first, since its failure saves the time of the build and can be traced to a tensor.
+        graph = graph_candidate(network, batch, was_slimmed=options.slim and not original.is_compiled)
+        checks = [_require_parity(standard, graph, progress)]
         built = _build(network, folder / engine.name, runtime, attention, batch, options, progress)
-        result = graph_check or require_parity(built.as_candidate(network.inputs, batch, network.accuracy))
-        described = _describe(network, built, attention, batch, options, result)
+        if runtime.gpu:
+            has_fp16 = network.float_precision == "fp16"
+            running = engine_candidate(
+                built, network.inputs, batch, graph.precision, graph.signature, has_fp16=has_fp16
+            )
+            checks.append(_require_parity(standard, running, progress))
+        described = _describe(network, built, attention, batch, options, checks)
         manifest.save(described, built.path)
     commands = loading_commands(engine, described)
     return BuildResult(engine, manifest.path_beside(engine), kept_onnx, kept_reference, described, commands)
@@ -115,14 +120,21 @@ def _open_network(original: Original) -> Network:
     return network
 
 
-def _require_parity(
-    expected: reference.Reference, candidate: Candidate, original: Callable[[], Network] | None, progress: Progress
-) -> Check:
-    progress(f"Checking the {candidate.kind} in {candidate.where}")
-    result = check(expected, candidate, original)
+def _kept_reference(model: Path, original: Original) -> Path | None:
+    """A graph that an earlier build kept is already swapped and rounded, so it needs the original's data too."""
+    if (data := build_files.kept_reference(model)) or original.source is None:
+        return data
+    raise InputError(
+        f"{model} was made from {original.source.model} by an earlier build, and cannot be its own original. "
+        "Name that build's .reference.npz file with --reference, or start from the original model"
+    )
+
+
+def _require_parity(standard: Standard, candidate: Candidate, progress: Progress) -> Check:
+    result = check(standard, candidate, progress)
     if not result.passed:
         summary = f"the {result.checked} disagrees with {result.against}, so nothing was written:"
-        raise ParityError("\n  ".join([summary, *result.problems(), result.diagnosis or ""]))
+        raise ParityError("\n  ".join([summary, *result.failures, result.diagnosis or ""]), result)
     return result
 
 
@@ -160,8 +172,9 @@ def _describe(
     attention: AttentionPath,
     batch: BatchRange,
     options: BuildOptions,
-    result: Check,
+    checks: list[Check],
 ) -> Manifest:
+    """The `checks` are the graph's, and then the engine's if it ran."""
     report, conventions = network.report, network.conventions or Conventions()
     assert report.source is not None
     libraries = {name: import_module(name.replace("-", "_")) for name in ("onnx", "onnx-graphsurgeon", "polygraphy")}
@@ -176,6 +189,7 @@ def _describe(
         end_to_end=options.end_to_end,
         description=conventions,
         precision=network.precision,
+        float_precision=network.float_precision,
         accuracy=network.accuracy,
         overflowing=report.overflowing,
         attention=attention,
@@ -184,6 +198,7 @@ def _describe(
         rewrites=report.rewrites(),
         runtime=engine.runtime,
         versions={"detrt": VERSION} | {name: module.__version__ for name, module in libraries.items()},
-        check=result,
+        check=checks[-1],
+        graph_check=checks[0] if len(checks) > 1 else None,
         refusals=report.refusals,
     )

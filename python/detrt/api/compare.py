@@ -9,13 +9,14 @@ from tempfile import TemporaryDirectory
 
 from detrt.engine.builder import build_engine
 from detrt.engine.loading import Loadable
+from detrt.engine.runner import engine_candidate
 from detrt.errors import CrashError, DetrtError, InputError, MachineError, ParityError, out_of_memory_is_named
 from detrt.graph.compile import ATTENTION_PASSES, Pass, optimization_passes, run_passes, write_network
 from detrt.graph.network import Network
 from detrt.graph.passes.lower import lower
 from detrt.graph.passes.nvidia_plugin import use_nvidia_plugin
 from detrt.input_shapes import batch_range
-from detrt.options import CompareOptions, Precision, validated
+from detrt.options import CompareOptions, Numerics, validated
 from detrt.parity.check import check
 from detrt.parity.results import Check
 from detrt.parity.samples import Samples
@@ -47,7 +48,7 @@ class Contender:
 class CompareResult:
     model: str
     runtime: str
-    precision: Precision
+    precision: Numerics
     batch: int
     contenders: list[Contender]
     warnings: list[str]
@@ -73,8 +74,8 @@ def compare(model: Model, options: CompareOptions | None = None, progress: Progr
             "comparing engines needs a GPU and a TensorRT that supports it: detrt doctor says what lacks"
         )
     stock = original.network()
-    expected = original.record(options.check, progress)
-    networks = contending_networks(stock, expected.samples, runtime, options, progress)
+    standard = original.standard(options.check, progress)
+    networks = contending_networks(stock, standard.reference.samples, runtime, options, progress)
     from detrt.profiling.contest import time_in_turns
 
     failures: dict[str, DetrtError] = {}
@@ -89,7 +90,10 @@ def compare(model: Model, options: CompareOptions | None = None, progress: Progr
                 build_engine(runtime, lowered, inputs, batch, plan, progress, plugin=plugin)
                 progress(f"Checking: {name}")
                 engine = Loadable(plan, runtime, plugin)
-                checks[name] = check(expected, engine.as_candidate(inputs, batch, network.accuracy))
+                has_fp16 = network.float_precision == "fp16"
+                checks[name] = check(
+                    standard, engine_candidate(engine, inputs, batch, network.accuracy, None, has_fp16=has_fp16)
+                )
                 engines[name] = engine
             except DetrtError as error:
                 failures[name] = error
@@ -101,7 +105,7 @@ def compare(model: Model, options: CompareOptions | None = None, progress: Progr
         if not sessions:
             kind = CrashError if any(isinstance(error, CrashError) for error in failures.values()) else MachineError
             raise kind("\n".join(["no path runs here", *(f"{name}: {why}" for name, why in failures.items())]))
-        samples = expected.samples.for_inputs(inputs)
+        samples = standard.reference.samples.for_inputs(inputs)
         timings = time_in_turns(
             sessions, samples.feeds(samples.batches(batch.opt)[0]), batch.opt, options.timing, progress
         )
@@ -110,7 +114,8 @@ def compare(model: Model, options: CompareOptions | None = None, progress: Progr
         f"{name} ran without a CUDA graph: {s.graph_refusal}" for name, s in sessions.items() if s.graph_refusal
     ]
     contenders = side_by_side(failures, checks, timings)
-    return CompareResult(original.name, str(runtime), options.precision, batch.opt, contenders, warnings)
+    precision: Numerics = "int8" if stock.precision == "int8" else options.precision
+    return CompareResult(original.name, str(runtime), precision, batch.opt, contenders, warnings)
 
 
 def contending_networks(

@@ -1,22 +1,17 @@
 """`detrt eval`."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-from numpy.typing import NDArray
-
 from detrt.api.detect import Detector
-from detrt.detection.annotations import Dataset, check_images, read_annotations
 from detrt.detection.categories import match_classes
-from detrt.detection.counting import counted
+from detrt.detection.evaluation import open_dataset, score_detector
 from detrt.errors import InputError, out_of_memory_is_named
 from detrt.options import ClassMatch, DetectOptions, EvalOptions, validated
 from detrt.progress import Progress, silent
-from detrt.requirements import require_packages
 from detrt.sources.names import Model
 
 
@@ -54,12 +49,7 @@ def evaluate(
     models = [models] if isinstance(models, str | os.PathLike) else list(models)
     if len(models) not in (1, 2):
         raise InputError(f"name one model, or two to compare, and not {len(models)}")
-    require_packages("scoring", {"faster_coco_eval": "faster-coco-eval"})
-    from detrt.detection.scoring import score
-
-    progress(f"Reading {annotations}")
-    dataset = read_annotations(Path(annotations), Path(images))
-    check_images(counted(dataset.files, len(dataset.files), "Checking the images", progress), dataset.sizes)
+    dataset = open_dataset(Path(annotations), Path(images), progress)
     scored = []
     with ExitStack() as opened:
         every_box = DetectOptions(run=options.run, threshold=0)
@@ -69,7 +59,7 @@ def evaluate(
             for detector in detectors
         ]
         for model, detector, (rule, categories) in zip(models, detectors, matches, strict=True):
-            scores = score(dataset.truth, _detect_all(model, detector, dataset, categories, progress), progress)
+            scores = score_detector(os.fspath(model), detector.stream(dataset.files), dataset, categories, progress)
             scored.append(
                 ModelScores(
                     os.fspath(model), detector.where, detector.assumed, rule, scores.metrics, scores.by_category
@@ -78,18 +68,3 @@ def evaluate(
     first, last = scored[0].metrics, scored[-1].metrics
     difference = {name: None if (a := first[name]) is None or b is None else b - a for name, b in last.items()}
     return EvalResult(len(dataset.files), len(dataset.truth.objects), scored, difference if len(scored) > 1 else None)
-
-
-def _detect_all(
-    model: Model, detector: Detector, dataset: Dataset, categories: Mapping[int, int], progress: Progress
-) -> NDArray[np.float64]:
-    from detrt.detection.scoring import found_rows
-
-    rows = []
-    for number, boxes in enumerate(
-        counted(detector.stream(dataset.files), len(dataset.files), f"Running {model}", progress)
-    ):
-        if boxes.error:
-            raise InputError(boxes.error)
-        rows.append(found_rows(number, boxes, categories))
-    return np.concatenate(rows)

@@ -16,7 +16,7 @@ from detrt.graph.operators import FUSED, Attention
 from detrt.graph.passes.attention.swap import original_name
 from detrt.graph.passes.preparation import fix_baked_batch, fix_sizes
 from detrt.graph.report import LeftAlone
-from detrt.options import ModelOptions, Precision, SwapOptions, validated
+from detrt.options import ModelOptions, Numerics, SwapOptions, validated
 from detrt.progress import Progress, silent
 from detrt.shapes import Shapes
 from detrt.sources.conventions import find_conventions
@@ -39,7 +39,7 @@ class FoundAttention:
 @dataclass(frozen=True)
 class Inspection:
     opset: int
-    precision: Precision
+    precision: Numerics
     inputs: dict[str, TensorSpec]
     outputs: dict[str, TensorSpec]
     family: str | None

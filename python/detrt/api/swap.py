@@ -13,7 +13,7 @@ from detrt.graph.network import Network
 from detrt.graph.passes.lower import lower
 from detrt.graph.passes.preparation import fix_baked_batch, fix_sizes
 from detrt.graph.report import LeftAlone, Refusal
-from detrt.options import CheckOptions, ModelOptions, Precision, SwapAttention, SwapOptions, validated
+from detrt.options import CheckOptions, ModelOptions, Numerics, SwapAttention, SwapOptions, validated
 from detrt.parity.samples import image_files, make_samples
 from detrt.progress import Progress, silent
 from detrt.sources.conventions import find_conventions
@@ -29,7 +29,7 @@ class SwapResult:
     left_alone: list[LeftAlone]
     rewrites: list[str]
     """These say what else was changed to do less work."""
-    precision: Precision
+    precision: Numerics
     overflowing: list[str]
     """These tensors stay FP32 because they are too large for FP16."""
     attention: SwapAttention
@@ -61,7 +61,7 @@ def swap(
         if not (network.attention_count or options.precision):
             raise InputError(f"{model} has no deformable attention that can be swapped: {_why_none(network)}")
         # Types that detrt chose on the user's images are not chosen again on generated pictures.
-        unchanged = network.attention_count == swapped_before and network.precision == options.precision
+        unchanged = network.attention_count == swapped_before and network.float_precision == options.precision
         precision = None if network.typed and unchanged and not options.images else options.precision
         passes = optimization_passes(options.slim, precision, _feeds(network, samples))
         run_passes(network, [*passes, partial(lower, form=options.attention)], progress)

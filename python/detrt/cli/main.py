@@ -23,7 +23,7 @@ from detrt.cli.commands import (
     triton,
 )
 from detrt.cli.output import print_json
-from detrt.errors import CrashError, DetrtError, InputError, MachineError
+from detrt.errors import CrashError, DetrtError, InputError, MachineError, ParityError
 from detrt.version import VERSION
 
 _COMMANDS = [build.build, export.export, swap.swap, inspect.inspect, parity.parity, plugin.plugin, doctor.doctor]
@@ -44,6 +44,7 @@ def cli() -> None:
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     arguments = sys.argv[1:] if arguments is None else arguments
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Scratch files and the child are then cleaned up.
+    details: dict[str, object] = {}
     try:
         sys.exit(cli.main(arguments, "detrt", standalone_mode=False) or 0)
     except click.ClickException as error:
@@ -51,12 +52,13 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         message, status = error.format_message(), InputError.exit_status
     except (DetrtError, OSError, MemoryError, click.Abort) as error:
         message, status = _explain(error)
+        details = {"check": error.check} if isinstance(error, ParityError) else {}
         click.echo(f"Error: {message}", err=True)
     except Exception as error:  # Left to Python it would exit with 1, which means that parity failed.
         traceback.print_exc()
         message, status = f"detrt crashed: {error!r}", CrashError.exit_status
     if "--json" in arguments:
-        print_json({"error": message, "exit_status": status})
+        print_json({"error": message, "exit_status": status} | details)
     sys.exit(status)
 
 

@@ -13,7 +13,7 @@ from detrt.conventions import ROLES, BoxFormat, Scores
 from detrt.errors import InputError
 from detrt.options import (
     MAX_SAMPLES,
-    CheckOptions,
+    ClassMatch,
     Options,
     Precision,
     Sampling,
@@ -96,14 +96,16 @@ model = _together(
     click.option("--std", type=_parse_colour, metavar="R,G,B", help="Of pixels from 0 to 1. [default: the model's]"),
 )
 slim = click.option("--slim/--no-slim", default=True, show_default=True, help="Also rewrite the graph to do less work.")
+match = click.option(
+    "--match", type=choice(ClassMatch), help="How classes stand for categories. [default: the one that fits]"
+)
 check = _together(
     click.option("--images", type=PATH, help="A folder of images to check on. [default: generated pictures]"),
+    click.option("--samples", type=click.IntRange(1, MAX_SAMPLES), help="The most images to check on. [default: 32]"),
+    click.option("--annotations", type=PATH, help="COCO annotations of the images, to check the true AP too."),
+    match,
     click.option(
-        "--samples",
-        type=click.IntRange(1, MAX_SAMPLES),
-        default=CheckOptions().samples,
-        show_default=True,
-        help="The most images to check on.",
+        "--max-loss", type=float, metavar="POINTS", help="The AP that may be lost, of 100. Above 0.5 it accepts a loss."
     ),
 )
 engine = _together(

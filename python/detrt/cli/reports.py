@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -28,16 +29,25 @@ def changes(rewrites: Sequence[str], overflowing: Sequence[str]) -> Iterator[str
 
 
 def check(result: Check) -> Iterator[str]:
-    verdict = "PASSED" if result.passed else "FAILED"
-    yield f"Check {verdict}: the {result.checked} in {result.where}, against {result.against}, on {result.inputs}"
-    for step in result.steps:
-        found = step.comparison
-        facts = [f"{step.images} images", f"{found.queries} queries"]
-        if step.method != "pinned":
-            facts.append(f"{found.matched} detections matched, {found.missing} missing, {found.extra} extra")
-        if found.worst:
-            facts.append(f"worst errors: box {found.worst.box:.1e}, score {found.worst.score:.1e}")
-        yield f"  {step}: {', '.join(facts)}"
-        yield from (f"    Problem: {problem}" for problem in found.problems)
-    if result.diagnosis:
-        yield result.diagnosis
+    subject = f"the {result.precision.upper()} {result.checked}"
+    yield f"Check {result.verdict.upper()}: {subject} in {result.where}, against {result.against}, on {result.inputs}"
+    outputs = ", ".join(result.outputs) or "nothing"
+    yield f"  It saw {result.detections} detections of {result.classes} classes, and compared {outputs}"
+    counts = [sum(getattr(step, name) for step in result.steps) for name in ("matched", "missing", "extra")]
+    batches = ", ".join(str(step.batch) for step in result.steps)
+    yield "  At batch {}: {} detections matched, {} missing, {} extra".format(batches, *counts)
+    if result.passed:
+        # The second size of each error is the first that costs accuracy. `--json` has them all.
+        for _, totals in groupby(result.totals, key=lambda count: count.measure):
+            yield f"  {list(totals)[1]}"
+        yield from (f"  {_sentence(element)}" for element in result.elements)
+    if result.loss and str(result.loss) not in result.failures:
+        yield f"  {_sentence(result.loss)}"
+        yield from (f"  Accepted: {error}" for error in result.loss.accepted)
+    yield from (f"  Problem: {failure}" for failure in result.failures)
+    yield from [result.diagnosis] if result.diagnosis else result.shortfalls
+
+
+def _sentence(clause: object) -> str:
+    text = str(clause)
+    return text[0].upper() + text[1:]

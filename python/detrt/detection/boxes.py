@@ -40,7 +40,10 @@ def decode(
     threshold: float,
 ) -> Boxes:
     """As the models' own code does: at most as many boxes as queries, and none is clipped to the image."""
-    if not all(np.isfinite(array).all() for array in outputs.values()):
+    # A logit of -inf is how some models pad their classes.
+    if not all(
+        (array < np.inf if name == signature.logits else np.isfinite(array)).all() for name, array in outputs.items()
+    ):
         raise InputError(f"the model gives NaN or inf for {image}: compare it with its original, with detrt parity")
     queries = len(next(iter(outputs.values())))
     if signature.logits and conventions.scores == "sigmoid" and 0 < threshold < 1:

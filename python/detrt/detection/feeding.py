@@ -12,7 +12,7 @@ from detrt.conventions import Preprocessing
 from detrt.detection.images import fitted_size, preprocess_into
 from detrt.errors import InputError
 from detrt.shapes import format_shape
-from detrt.tensors import TensorSpec, image_input, input_roles
+from detrt.tensors import TensorSpec, input_roles, require_image
 
 
 @dataclass(frozen=True)
@@ -32,14 +32,14 @@ class Feeder:
     def __init__(self, inputs: Mapping[str, TensorSpec], preprocessing: Preprocessing) -> None:
         self._inputs, self._preprocessing = inputs, preprocessing
         roles = input_roles(inputs)
-        self._image = image_input(inputs) or ""
         self._sizes = [name for name, role in roles.items() if role == "sizes"]
-        if not self._image or "other" in roles.values():
+        if "image" not in roles.values() or "other" in roles.values():
             listed = ", ".join(f"{name}:{format_shape(spec.shape)}" for name, spec in inputs.items())
             raise InputError(
-                f"the inputs ({listed}) are not a whole detector's: an image of batch x 3 x height x width, "
+                f"the inputs ({listed}) are not a whole detector's: an image of one or three channels, "
                 "and perhaps its size or a pixel mask"
             )
+        self._image, self._layout = require_image(inputs, "detecting")
 
     def clear(self, arrays: Mapping[str, NDArray[Any]]) -> None:
         """Give new arrays values that a model can run on. A mask keeps them."""
@@ -47,7 +47,7 @@ class Feeder:
             arrays[name].fill(name != self._image)
 
     def fill(self, arrays: Mapping[str, NDArray[Any]], row: int, image: Image.Image) -> Placement:
-        planes = arrays[self._image][row]
+        planes = self._layout.planes(arrays[self._image][row])
         preprocess_into(planes, image, self._preprocessing)
         _, height, width = planes.shape
         covered = fitted_size(image.size, (height, width), self._preprocessing)

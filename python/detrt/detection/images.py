@@ -140,16 +140,17 @@ def fitted_size(image: tuple[int, int], size: tuple[int, int], preprocessing: Pr
 
 
 def preprocess_into(planes: NDArray[Any], image: Image.Image, preprocessing: Preprocessing) -> None:
-    """Write an RGB image into `[3, height, width]`. Planes of uint8 are for a model that scales them itself."""
+    """Write an RGB image into `[1 or 3, height, width]`. Integer planes are for a model that scales them itself."""
     width, height = fitted_size(image.size, (planes.shape[1], planes.shape[2]), preprocessing)
     if image.size != (width, height):
         image = image.resize((width, height), Image.Resampling[preprocessing.resample.upper()])
     planes[:, height:] = planes[:, :, width:] = 0
+    image = image.convert("L") if len(planes) == 1 else image
     for plane, band, mean, std in zip(
-        planes[:, :height, :width], "RGB", preprocessing.mean, preprocessing.std, strict=True
+        planes[:, :height, :width], image.mode, preprocessing.mean, preprocessing.std, strict=False
     ):
         pixels = np.frombuffer(image.tobytes("raw", band), np.uint8).reshape(height, width)
-        if planes.dtype == np.uint8:
+        if planes.dtype.kind != "f":
             plane[...] = pixels
         elif (mean, std) == (0, 1):
             np.multiply(pixels, np.float32(preprocessing.scale), out=plane)

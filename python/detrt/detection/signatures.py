@@ -1,12 +1,12 @@
 """Reading detections out of the outputs that each family of exports has."""
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expit, logit, softmax
+from scipy.special import expit, softmax
 
 from detrt.conventions import Conventions, Preprocessing, Signature
 from detrt.errors import InputError
@@ -24,7 +24,6 @@ FAMILIES = {
 }
 """The conventions of each project's exports, which are known by the names of their outputs."""
 
-_SMALLEST_SCORE = 1e-6
 _LABELLED_ROW = 6
 
 
@@ -34,30 +33,26 @@ class Detections:
 
     boxes: NDArray[np.float64]
     """Each is left, top, right and bottom, as fractions of the image."""
-    logits: NDArray[np.float64]
     scores: NDArray[np.float64]
     labels: NDArray[np.float64] | None = None
     """This is each row's class, if rows have one column."""
     one_class: bool = False
     """Whether the model's own post-processing gives a query its best class alone."""
 
-    def ranked(self, count: int) -> "Detections":
-        """Return the best pairs of a query and a class, best first, as RT-DETR's own post-processing takes them."""
-        if self.one_class:
-            return _from_scores(self.boxes, self.scores.max(1, keepdims=True), self.scores.argmax(1) * 1.0).ranked(
-                count
-            )
-        scores = self.scores.ravel()
-        best = np.argpartition(-scores, min(count, scores.size) - 1)[:count]
-        best = best[np.argsort(-scores[best], kind="stable")]
-        rows, columns = np.divmod(best, self.scores.shape[1])
-        return _from_scores(
-            self.boxes[rows], scores[best, None], columns * 1.0 if self.labels is None else self.labels[rows]
+    def best_pairs(self, count: int) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+        """Return the rows and columns of the best scores, best first, as RT-DETR's own post-processing takes them."""
+        scores = self.scores.max(1) if self.one_class else self.scores.ravel()
+        best = (
+            np.argpartition(-scores, count - 1)[:count] if 0 < count < scores.size else np.arange(scores.size)[:count]
         )
+        best = best[np.argsort(-scores[best], kind="stable")]
+        return (best, self.scores[best].argmax(1)) if self.one_class else np.divmod(best, self.scores.shape[1])
 
-
-def _from_scores(boxes: NDArray[Any], scores: NDArray[Any], labels: NDArray[Any] | None) -> Detections:
-    return Detections(boxes, logit(scores.clip(_SMALLEST_SCORE, 1 - _SMALLEST_SCORE)), scores, labels)
+    def ranked(self, count: int) -> "Detections":
+        """Return the best pairs of a query and a class as labelled rows."""
+        rows, columns = self.best_pairs(count)
+        labels = columns.astype(np.float64) if self.labels is None else self.labels[rows]
+        return Detections(self.boxes[rows], self.scores[rows, columns, None], labels)
 
 
 def has_labels(rows: NDArray[Any]) -> bool:
@@ -78,14 +73,17 @@ def read(
         boxes = boxes / (size * 2)
     if rows is not None:
         if has_labels(rows):
-            return _from_scores(boxes, rows[:, 4:5], rows[:, 5])
-        return replace(_from_scores(boxes, rows[:, 4:], None), one_class=True)
-    if "logits" not in arrays:
-        return _from_scores(boxes, arrays["scores"].reshape(len(boxes), -1), arrays.get("labels"))
-    logits = arrays["logits"].reshape(len(boxes), -1)
+            return Detections(boxes, rows[:, 4:5], rows[:, 5])
+        return Detections(boxes, rows[:, 4:], one_class=True)
+    if "labels" in arrays:
+        return Detections(boxes, arrays["scores"].reshape(-1, 1), arrays["labels"].ravel())
+    table = arrays["logits" if signature.logits else "scores"]
+    table = table.reshape(-1, table.shape[-1])
+    if not signature.logits:
+        return Detections(boxes, table)
     if conventions.scores == "softmax":
-        return Detections(boxes, logits, softmax(logits, axis=1)[:, :-1], one_class=True)
-    return Detections(boxes, logits, expit(logits))
+        return Detections(boxes, softmax(table, axis=1)[:, :-1], one_class=True)
+    return Detections(boxes, expit(table))
 
 
 def read_batch(
@@ -106,18 +104,22 @@ def family_of(names: Collection[str]) -> str | None:
     return next((f for f, known in FAMILIES.items() if known.signature and known.signature.is_among(names)), None)
 
 
+def signature_by_names(names: Collection[str], conventions: Conventions) -> Signature | None:
+    """Return the stated signature if the outputs have its names, or else a family's, if they have those."""
+    if conventions.signature and conventions.signature.is_among(names):
+        return conventions.signature
+    return FAMILIES[family].signature if (family := family_of(names)) else None
+
+
 def recognize(outputs: Mapping[str, NDArray[Any]], conventions: Conventions) -> Signature:
     """Return the signature of a batch of outputs."""
     return recognize_shapes({name: array.shape for name, array in outputs.items()}, conventions)
 
 
 def recognize_shapes(shapes: Mapping[str, Shape], conventions: Conventions) -> Signature:
-    """Return the stated signature if the outputs have its names, or else a family's."""
+    """Return the signature of outputs with these shapes. It is an error if they have none, or do not fit it."""
     listed = ", ".join(f"{name}:{format_shape(shape)}" for name, shape in shapes.items())
-    signature = conventions.signature
-    if not (signature and signature.is_among(shapes)):
-        signature = FAMILIES[family].signature if (family := family_of(shapes)) else None
-    if signature is None:
+    if (signature := signature_by_names(shapes, conventions)) is None:
         raise InputError(
             f"the outputs ({listed}) are of no known family, so detections cannot be read from them. Describe them "
             "with --outputs logits=NAME,boxes=NAME or the like, "
@@ -130,7 +132,9 @@ def recognize_shapes(shapes: Mapping[str, Shape], conventions: Conventions) -> S
         list(shape if role == "labels" or (role == "scores" and signature.labels) else shape[:-1]) == queries
         for role, shape in roles.items()
     )
-    if not (boxes_fit and others_fit and all(0 not in shapes[name] for name in signature.roles().values())):
+    # After NMS there may be no boxes, but there is always a class.
+    has_classes = bool(signature.labels) or all(shape[-1:] != (0,) for shape in roles.values())
+    if not (boxes_fit and others_fit and has_classes):
         described = ",".join(f"{role}={name}" for role, name in signature.roles().items())
         raise InputError(f"the outputs ({listed}) do not have the shapes of {described}: describe them with --outputs")
     return signature

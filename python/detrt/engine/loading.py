@@ -1,10 +1,7 @@
 """Finding out whether an engine can run on this machine, before TensorRT is asked to load it, and then loading it."""
 
 import os
-from collections.abc import Mapping, Sequence
-from contextlib import closing
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,16 +9,13 @@ from detrt.engine import manifest
 from detrt.engine.manifest import Manifest
 from detrt.engine.rebuild import rebuild_command
 from detrt.errors import CrashError, InputError, MachineError
-from detrt.options import EngineOptions, Precision
-from detrt.parity.candidate import Candidate
+from detrt.options import EngineOptions
 from detrt.progress import Progress
 from detrt.shapes import BatchRange
-from detrt.system.child_process import in_child
 from detrt.system.cuda_install import require_cuda_bindings
 from detrt.system.machine import version_numbers
 from detrt.system.plugin import require_plugin
 from detrt.system.tensorrt_install import RTX_FIX, TITLES, Runtime, find_runtime, tensorrt_fix
-from detrt.tensors import Arrays, TensorSpec
 
 if TYPE_CHECKING:
     from detrt.engine.execution import EngineWork
@@ -42,33 +36,6 @@ class Loadable:
     """Whether TensorRT may run a library that the engine embeds."""
     rebuild: str | None = None
     """The command that builds the engine again for this machine."""
-
-    def as_candidate(self, inputs: Mapping[str, TensorSpec], batch: BatchRange, precision: Precision) -> Candidate:
-        """Offer the engine to a check. It runs in a child process, since an engine that is new may crash."""
-
-        def run(feeds: Sequence[Arrays]) -> list[Arrays]:
-            return in_child(f"Running the engine with {self.runtime}", partial(self._run_all, feeds), {})
-
-        return Candidate("engine", str(self.runtime), inputs, (batch.min, batch.max), precision, run)
-
-    def _run_all(self, feeds: Sequence[Arrays], _progress: Progress) -> list[Arrays]:
-        """Run each feed as a detector would, so that the check covers the CUDA graphs too."""
-        batches = [len(next(iter(feed.values()))) for feed in feeds]
-        results = []
-        with closing(self.open(max(batches))) as session:
-            pinned = session.allocate(max(batches))
-            for index, (batch, feed) in enumerate(zip(batches, feeds, strict=True)):
-                inputs = {name: array[:batch] for name, array in pinned.items()}
-                if batch not in batches[:index]:
-                    # A batch size's first inference is never a graph, and a detector's later ones always are.
-                    # This one runs on other values, so that a graph which does nothing cannot pass.
-                    for array in inputs.values():
-                        array.fill(1)
-                    session.run(inputs)
-                for name, array in inputs.items():
-                    array[...] = feed[name]
-                results.append({name: array.copy() for name, array in session.run(inputs).items()})
-        return results
 
     def open(self, max_batch: int) -> "Session[EngineWork]":
         """Load the engine into this process, with buffers for batches of up to `max_batch`."""

@@ -4,7 +4,7 @@ import hashlib
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import TypeAdapter
 
@@ -12,13 +12,13 @@ from detrt.conventions import Conventions
 from detrt.errors import InputError, first_line
 from detrt.files import GIB, MIB, check_file, read_settings
 from detrt.graph.report import LeftAlone, Refusal, Source
-from detrt.options import Precision
+from detrt.options import Numerics, Precision
 from detrt.parity.results import Check
 from detrt.shapes import BatchRange
 from detrt.system.tensorrt_install import Runtime
 from detrt.tensors import TensorSpec
 
-FORMAT = 1
+FORMAT = 2
 MAX_ENGINE_BYTES = 4 * GIB
 ASKED_FOR = "it was asked for"
 """This is the reason for a path that the user chose."""
@@ -45,9 +45,11 @@ class Manifest:
     end_to_end: bool
     """The engine takes pixels as they are, and itself scales them as `description` says."""
     description: Conventions
-    precision: Precision
-    accuracy: Precision
-    """This is the precision of the tolerances. It is FP16 for an FP32 engine of weights that had been rounded."""
+    precision: Numerics
+    float_precision: Precision
+    """This is the precision of all that is not quantized."""
+    accuracy: Numerics
+    """This is the precision of the check's limits. It is FP16 for an FP32 engine of weights that had been rounded."""
     overflowing: list[str]
     """These tensors stay FP32 because they are too large for FP16."""
     attention: AttentionPath
@@ -57,6 +59,9 @@ class Manifest:
     runtime: Runtime
     versions: dict[str, str]
     check: Check
+    """This is the engine's check, or the graph's if no GPU could run the engine."""
+    graph_check: Check | None = None
+    """This is the graph's check, if the engine has one of its own."""
     refusals: list[Refusal] = field(default_factory=list)
     """These say why each rewrite that found a place to apply did not."""
 
@@ -90,9 +95,31 @@ def read(path: Path) -> Manifest:
         fields = json.loads(read_settings(path))
         if fields["format"] > FORMAT:
             raise InputError(f"{path} was written by a newer detrt: upgrade to read it")
-        return _MANIFEST.validate_python(fields)
+        return _MANIFEST.validate_python(_from_format_1(fields) if fields["format"] == 1 else fields)
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path} is not a manifest, or is damaged ({first_line(error)})") from error
+
+
+def _from_format_1(fields: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 knew no quantized models, and its check had another rule, whose record is kept whole."""
+    old = fields["check"]
+    steps = [(step, step["comparison"]) for step in old["steps"] if step["method"] == "sets"]
+    check = {
+        name: old[name] for name in ("passed", "checked", "where", "against", "inputs", "outputs", "diagnosis")
+    } | {
+        "verdict": "inconclusive" if old["passed"] else "failed",
+        "precision": fields["accuracy"],
+        "detections": max((found["matched"] + found["missing"] for _, found in steps), default=0),
+        "classes": 0,
+        "steps": [step | found for step, found in steps],
+        "totals": [],
+        "elements": [],
+        "loss": None,
+        "failures": [problem for step in old["steps"] for problem in step["comparison"]["problems"]],
+        "shortfalls": ["detrt 0.1.0 made this check, with a looser rule. Check the engine again with detrt parity."],
+        "format_1": old,
+    }
+    return fields | {"format": FORMAT, "float_precision": fields["precision"], "check": check}
 
 
 def load(engine: Path) -> Manifest:

@@ -1,11 +1,14 @@
 """The command that builds an engine again from the files that `build` kept beside it."""
 
+import math
 import shlex
 from dataclasses import astuple
 from pathlib import Path
 
 from detrt.engine.manifest import ASKED_FOR, Manifest, kept_files
 from detrt.files import as_argument
+from detrt.parity.limits import DEFAULT_LOSS
+from detrt.parity.results import Check
 from detrt.shapes import BatchRange, format_shape
 
 
@@ -17,7 +20,15 @@ def rebuild_command(engine: Path, manifest: Manifest, batch: BatchRange, output:
     if first.free_batch and batch.max > 1:
         for flag, size in zip(("--min-shapes", "--opt-shapes", "--max-shapes"), astuple(batch), strict=True):
             words += [flag, f"{name}:{format_shape(first.at_batch(size))}"]
-    words += ["--precision", manifest.precision] if manifest.precision != "fp16" else []
+    words += ["--precision", manifest.float_precision] if manifest.float_precision != "fp16" else []
     words += ["--attention", "portable"] if manifest.attention.reason == ASKED_FOR else []
+    words += ["--max-loss", f"{limit:g}"] if (limit := _loss_limit(manifest.check)) is not None else []
     words += ["--end-to-end"] if manifest.end_to_end else []
     return shlex.join(words + (["--embed-plugin"] if manifest.attention.embedded else []))
+
+
+def _loss_limit(check: Check) -> float | None:
+    """The kept files hold no annotations, so a loss that was measured on some must be allowed as an estimate."""
+    if check.loss is None or check.loss.measured is None:
+        return check.loss.max_loss if check.loss else None
+    return min(100, math.ceil(10 * (check.loss.estimated + DEFAULT_LOSS)) / 10) if check.loss.accepted else None

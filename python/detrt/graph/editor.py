@@ -11,6 +11,13 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from detrt.graph.nodes import with_subgraphs
 
+_PREFIX = "detrt/"
+
+
+def is_generated_name(name: str) -> bool:
+    """Tell whether a tensor or a node is one of detrt's own, whose name means nothing to users."""
+    return name.startswith(_PREFIX)
+
 
 class Editor:
     def __init__(self, graph: gs.Graph, reserved: Iterable[str] = ()) -> None:
@@ -23,7 +30,7 @@ class Editor:
         self._casts: dict[tuple[str, str], gs.Tensor] = {}
 
     def name(self, hint: str) -> str:
-        return next(name for n in self._numbers if (name := f"detrt/{hint}_{n}") not in self._taken)
+        return next(name for n in self._numbers if (name := f"{_PREFIX}{hint}_{n}") not in self._taken)
 
     def constant(self, values: NDArray[Any]) -> gs.Constant:
         return gs.Constant(self.name("constant"), values)

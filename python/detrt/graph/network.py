@@ -21,9 +21,10 @@ from detrt.graph.analysis.subgraph import Subgraph, extract_subgraph
 from detrt.graph.conversion import export_graph, import_graph
 from detrt.graph.editor import Editor
 from detrt.graph.functions import inline_functions
+from detrt.graph.nodes import is_quantized, with_subgraphs
 from detrt.graph.operators import DOMAIN, is_attention
 from detrt.graph.report import Report
-from detrt.options import Precision, SwapAttention
+from detrt.options import Numerics, Precision, SwapAttention
 from detrt.shapes import MAX_INPUT_ELEMENTS
 from detrt.tensors import InputRole, TensorSpec, input_roles
 
@@ -179,14 +180,19 @@ class Network:
         return len(self.attention_nodes) + self.inlined_attention
 
     @property
-    def precision(self) -> Precision:
+    def float_precision(self) -> Precision:
         """FP16 if any tensor is."""
         return "fp16" if any(tensor.dtype == np.float16 for tensor in self.graph.tensors().values()) else "fp32"
 
     @property
-    def accuracy(self) -> Precision:
+    def precision(self) -> Numerics:
+        nodes = (node for scope in with_subgraphs(self.graph) for node in scope.nodes)
+        return "int8" if any(map(is_quantized, nodes)) else self.float_precision
+
+    @property
+    def accuracy(self) -> Numerics:
         """The precision that a check can ask for. Rounded weights do not get their digits back in an FP32 graph."""
-        return "fp16" if self.typed else self.precision
+        return "fp16" if (precision := self.precision) == "fp32" and self.typed else precision
 
 
 def _take(metadata: dict[str, str], key: str, kind: type[_Stored]) -> _Stored | None:

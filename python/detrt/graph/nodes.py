@@ -34,6 +34,11 @@ def is_onnx_runtime_operator(domain: str | None, op: str, opset: int) -> bool:
     )
 
 
+def is_quantized(node: gs.Node) -> bool:
+    """Tell whether a node quantizes, dequantizes, or is one of ONNX's operators on quantized tensors."""
+    return "QuantizeLinear" in node.op or node.op.startswith(("Dequantize", "QLinear")) or node.op.endswith("Integer")
+
+
 def producer(tensor: gs.Tensor) -> gs.Node | None:
     return tensor.inputs[0] if tensor.inputs else None
 

@@ -13,12 +13,9 @@ from detrt.graph.network import Network
 from detrt.model.checkpoint import Checkpoint
 from detrt.model.detector import RTDETR
 from detrt.options import Part
-from detrt.parity.reference import SELECTION
-from detrt.tensors import Arrays
 
 OPSET = 17
 """The first with LayerNormalization as one operator, which cannot overflow halfway."""
-RUNNER = f"PyTorch {torch.__version__}"
 IMAGES = "images"
 OUTPUTS = ("pred_logits", "pred_boxes")
 _TRACED_BATCH = 2
@@ -104,13 +101,3 @@ def export_network(checkpoint: Checkpoint, part: Part = "detector", denoising: i
     network = Network.from_onnx(model)
     network.conventions = checkpoint.conventions
     return network
-
-
-@torch.no_grad()
-def run_detector(checkpoint: Checkpoint, feeds: Arrays) -> Arrays:
-    """What PyTorch gives for the exported detector's inputs, and the tokens that it selects."""
-    selected = {}
-    hook = checkpoint.model.decoder.selection.register_forward_hook
-    with hook(lambda _module, _inputs, tokens: selected.update({SELECTION: tokens})):
-        outputs = checkpoint.model(torch.from_numpy(feeds[IMAGES]))
-    return {name: tensor.numpy() for name, tensor in (outputs | selected).items()}

@@ -95,8 +95,6 @@ class RTDETRTransformer(nn.Module):
             OrderedDict(proj=nn.Linear(width, width), norm=nn.LayerNorm(width, config.layer_norm_eps))
         )
         self.enc_score_head = nn.Linear(width, 1 if config.agnostic_selection else classes)
-        self.selection = nn.Identity()
-        """The selected tokens pass through this, so that a hook can see them."""
         self.enc_bbox_head = MLP(width, width, 4, 3)
         self.dec_score_head = nn.ModuleList(nn.Linear(width, classes) for _ in range(layers))
         self.dec_bbox_head = nn.ModuleList(MLP(width, width, 4, 3) for _ in range(layers))
@@ -164,7 +162,7 @@ class RTDETRTransformer(nn.Module):
         """
         anchors, valid = (t.to(memory) for t in make_anchors(shapes))
         features = self.enc_output(memory * valid)
-        best = self.selection(self.enc_score_head(features).amax(-1).topk(self.config.num_queries, dim=1).indices)
+        best = self.enc_score_head(features).amax(-1).topk(self.config.num_queries, dim=1).indices
         selected = features.gather(1, best.unsqueeze(-1).expand(-1, -1, self.config.hidden_dim))
         return selected, self.enc_bbox_head(selected) + anchors[0][best]
 

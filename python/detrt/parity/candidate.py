@@ -1,30 +1,36 @@
 """What a check is made of: a graph that runs on the CPU, or an engine."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
-from detrt.options import Precision
-from detrt.tensors import Arrays, TensorSpec
+from detrt.conventions import Signature
+from detrt.options import Numerics
+from detrt.parity.reference import Reference
+from detrt.parity.runner import Runner
+from detrt.shapes import BatchRange
 
 if TYPE_CHECKING:
+    from detrt.graph.network import Network
+    from detrt.parity.diagnosis import Culprit
     from detrt.parity.graph_runner import GraphRunner
-
-UNPINNED = "/detrt/unpinned"
-"""A graph whose selection is pinned also gives the outputs under its own selection, with names that end in this."""
 
 
 @dataclass(frozen=True)
 class Candidate:
-    kind: Literal["graph", "engine"]
-    where: str
-    """This says in words what runs it."""
-    inputs: Mapping[str, TensorSpec]
-    batches: tuple[int, int]
-    """These are the smallest and the largest batch size to check."""
-    precision: Precision
-    """This chooses the tolerances."""
-    run: Callable[[Sequence[Arrays]], list[Arrays]]
-    """This gives the outputs for each batch of inputs."""
+    runner: Runner
+    batch: BatchRange
+    precision: Numerics
+    """This chooses the limits."""
+    signature: Signature | None
+    """These are the roles of its outputs, if it states them."""
+    remedies: tuple[str, ...]
+    """These options of `build` would make it in another way, which may not have its fault."""
     graph: "GraphRunner | None" = None
-    """A graph, unlike an engine, can be changed and looked into."""
+    """A graph, unlike an engine, can be looked into."""
+    find_culprit: "Callable[[Callable[[], Network] | None, Reference, int], Culprit | None] | None" = None
+    """Given the original's graph, the reference and a failed image, this finds a graph's first wrong tensor."""
+
+    @property
+    def kind(self) -> Literal["graph", "engine"]:
+        return "graph" if self.graph else "engine"

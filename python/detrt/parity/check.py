@@ -1,163 +1,156 @@
-"""Running a candidate on the reference's inputs, and having Polygraphy's comparator judge the results."""
+"""Running a candidate on the reference's inputs, and judging what it gives."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
-from itertools import cycle
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-import numpy as np
-from polygraphy.comparator import Comparator, IterationResult, RunResults
-from polygraphy.logger import G_LOGGER
-
-from detrt.detection.signatures import read_batch
+from detrt.detection.counting import counted
 from detrt.errors import RunError
-from detrt.parity.candidate import UNPINNED, Candidate
-from detrt.parity.matching import Images, compare_pinned, compare_sets, rounding_noise
-from detrt.parity.reference import SELECTION, Reference, join
-from detrt.parity.results import Check, Comparison, Step
-from detrt.parity.tolerances import TOLERANCES, Errors
-from detrt.tensors import Arrays
+from detrt.parity import plan
+from detrt.parity.annotated import AnnotatedImages
+from detrt.parity.candidate import Candidate
+from detrt.parity.comparer import Comparer, measure_noise
+from detrt.parity.coverage import count_steps, measure_coverage
+from detrt.parity.evidence import Evidence, ImageEvidence, Slot
+from detrt.parity.gate import Decision, Gate
+from detrt.parity.reference import Reference, record_outputs
+from detrt.parity.results import Check
+from detrt.parity.runner import quiet_polygraphy, run_batches
+from detrt.progress import Progress, silent
+from detrt.tensors import smallest_batch
 
 if TYPE_CHECKING:
     from detrt.graph.network import Network
 
-_NOISE_IMAGES = 2
+_BATCH_FAULT = (
+    "It is right on the original's own batches, so the batch is baked into the graph, or its images affect each "
+    "other: export it again, at batch 2."
+)
+_NOT_THE_ORIGINAL = (
+    "It was compared with a file that detrt had already changed, whose own faults cannot show. Start from the original "
+    "model, or check the file against it with detrt parity."
+)
 
 
-def check(reference: Reference, candidate: Candidate, original: Callable[[], Network] | None = None) -> Check:
-    """`original` gives the original's graph, which helps to explain a failure."""
-    checker = _Checker(reference, candidate)
-    steps = [step for batches in checker.plan().values() for step in checker.steps(batches)]
-    failed = [step for step in steps if not step.comparison]
+@dataclass(frozen=True)
+class Standard:
+    """All that a candidate is held to."""
+
+    reference: Reference
+    network: Callable[[], "Network"] | None = None
+    """This gives the original's graph, which helps to explain a failure."""
+    annotated: AnnotatedImages | None = None
+    max_loss: float | None = None
+
+
+def check(standard: Standard, candidate: Candidate, progress: Progress = silent) -> Check:
+    reference = standard.reference
+    noise = _noise(reference, candidate, progress)
+    gate = Gate(candidate.precision, noise, reference.conventions.class_names or (), standard.max_loss)
+    comparer = Comparer(reference, candidate.signature)
+    make_rounds = plan.graph_rounds if candidate.graph else plan.engine_rounds
+    rounds = _run(comparer, candidate, make_rounds(candidate.batch, len(reference.samples)), progress)
+    runs = not any(evidence.faults for evidence in rounds)
+    scoring = standard.annotated.score(candidate) if standard.annotated and runs else None
+    decision, coverage = gate.decide(rounds, scoring), measure_coverage(reference, noise, scoring)
+
+    shortfalls = coverage.shortfalls + ([] if reference.is_true_original else [_NOT_THE_ORIGINAL])
+    if runs and (unchecked := comparer.not_compared()):
+        shortfalls.append(f"The original has nothing to compare with {', '.join(unchecked)}. Use one that has.")
+    diagnosis = None
+    if decision.failures:
+        progress("Looking for the cause")
+        is_batch_fault = _is_right_in_original_batches(gate, reference, candidate, rounds, decision)
+        diagnosis = _BATCH_FAULT if is_batch_fault else _diagnose(standard, candidate, comparer, decision)
     return Check(
-        passed=bool(steps) and not failed,
+        passed=not decision.failures,
+        verdict="failed" if decision.failures else "inconclusive" if shortfalls else "passed",
         checked=candidate.kind,
-        where=candidate.where,
+        where=candidate.runner.name,
         against=reference.original,
-        inputs=f"{len(reference.samples.sizes)} {reference.samples.origin}",
-        outputs=list(reference.outputs),
-        tolerances=checker.tolerances,
-        rounding_noise=checker.noise,
-        steps=steps,
-        diagnosis=checker.diagnose(failed, original) if failed else None,
+        inputs=f"{len(reference.samples)} {reference.samples.origin}",
+        outputs=list(comparer.compared),
+        precision=candidate.precision,
+        detections=coverage.detections,
+        classes=coverage.classes,
+        steps=sorted((step for evidence in rounds for step in count_steps(evidence)), key=lambda step: step.batch),
+        totals=decision.totals,
+        elements=decision.elements,
+        loss=decision.loss,
+        failures=[failure.text for failure in decision.failures],
+        shortfalls=shortfalls,
+        diagnosis=diagnosis,
     )
 
 
-class _Checker:
-    def __init__(self, reference: Reference, candidate: Candidate) -> None:
-        self.reference, self.candidate = reference, candidate
-        self.samples = reference.samples.for_inputs(candidate.inputs, reference.conventions.preprocessing)
-        self.tolerances = TOLERANCES[candidate.precision]
-        self.noise: Errors | None = None
-        pinned = candidate.graph.pinned() if candidate.graph and reference.selection is not None else None
-        self.pinned = pinned is not None
-        self.runner = (lambda feeds: list(map(pinned, feeds))) if pinned else candidate.run
+def _noise(reference: Reference, candidate: Candidate, progress: Progress) -> Evidence | None:
+    """Reference data of format 1 holds no noise. A graph, run without rounding, then stands in for the original."""
+    if reference.dithered:
+        return measure_noise(reference)
+    if not candidate.graph or candidate.precision == "int8":
+        return None
+    samples = reference.samples.for_inputs(candidate.runner.inputs, reference.conventions.preprocessing)
+    try:
+        exact = record_outputs(candidate.graph.using("exact"), samples, "Running the graph exactly", progress)
+        dithered = record_outputs(candidate.graph.using("dithered"), samples, "Measuring rounding noise", progress)
+    except RunError:
+        return None
+    conventions = replace(reference.conventions, signature=candidate.signature or reference.conventions.signature)
+    return measure_noise(replace(reference, conventions=conventions, outputs=exact, dithered=dithered))
 
-    def plan(self) -> dict[int, list[list[int]]]:
-        """List the batches to run at each size. The CPU is slow, so there the sizes share the images between them."""
-        small, large = self.candidate.batches
-        plan = {size: self.samples.batches(size) for size in (small, large)}
-        if self.candidate.kind == "graph" and small < large:
-            plan[large] = plan[large][:1]
-            plan[small] = plan[small][large // small :] or plan[small]
-        return plan
 
-    def steps(self, batches: list[list[int]]) -> Iterator[Step]:
-        size, images = len(batches[0]), [image for batch in batches for image in batch]
-        # An original that ran one image at a time already shows whether they depend on each other.
-        copies = [images[:1] * size] if self.reference.batch > 1 and len(set(batches[0])) > 1 else []
-        # The graph without rounding runs first, so that its memory is free again when the candidate needs its own.
-        noise_batches = batches[: max(_NOISE_IMAGES // size, 1)]
-        try:
-            unrounded = self.run_without_rounding(noise_batches) if self.noise is None else None
-            results = self.runner([self.feeds(batch) for batch in batches + copies])
-        except RunError as error:
-            yield Step("sets", size, len(images), Comparison([f"it does not run: {error}"]))
-            return
-        unpinned = [_unpinned_outputs(result) for result in results]
-        if broken := [name for result in unpinned for name, array in result.items() if not np.isfinite(array).all()]:
-            yield Step("sets", size, len(images), Comparison([f"{broken[0]} holds NaN or inf"]))
-            return
-        expected = {name: array[images] for name, array in self.reference.outputs.items()}
-        sets = partial(compare_sets, limits=self.tolerances, shared_tokens=self.shared_tokens(batches, results))
-        yield Step("sets", size, len(images), self.judge(expected, self.join(unpinned[: len(batches)]), images, sets))
-        if self.pinned:
-            if unrounded:
-                self.noise = self.measure_noise(noise_batches, unrounded, results)
-            pinned = partial(compare_pinned, limits=self.tolerances, noise=self.noise)
-            actual = self.join(results[: len(batches)])
-            yield Step("pinned", size, len(images), self.judge(expected, actual, images, pinned))
-        if copies:
-            alone, among = ({name: a[:1] for name, a in self.join([unpinned[i]]).items()} for i in (-1, 0))
-            exactly = partial(compare_sets, limits=TOLERANCES["fp32"])
-            yield Step("independence", size, 1, self.judge(alone, among, images[:1], exactly))
-
-    def shared_tokens(self, batches: list[list[int]], results: list[Arrays]) -> float | None:
-        if not self.pinned or self.reference.selection is None:
-            return None
-        chosen = np.vstack([result[SELECTION + UNPINNED] for result in results[: len(batches)]])
-        return float(np.mean(list(map(np.isin, self.reference.selection[np.ravel(batches)], chosen))))
-
-    def feeds(self, images: list[int]) -> Arrays:
-        selection = self.reference.selection
-        return self.samples.feeds(images) | (
-            {SELECTION: selection[images]} if self.pinned and selection is not None else {}
-        )
-
-    def join(self, results: Sequence[Arrays]) -> Arrays:
-        return join(results, self.reference.conventions)
-
-    def detections(self, outputs: Arrays, images: list[int]) -> Images:
-        return read_batch(outputs, cycle(self.samples.sizes[image] for image in images), self.reference.conventions)
-
-    def judge(
-        self, expected: Arrays, actual: Arrays, images: list[int], compare: Callable[[Images, Images], Comparison]
-    ) -> Comparison:
-        def compare_outputs(*sides: IterationResult) -> dict[str, Comparison]:
-            return {"detections": compare(*(self.detections(dict(side.items()), images) for side in sides))}
-
-        runs = RunResults()
-        runs.add([expected], runner_name="original")
-        runs.add([actual], runner_name="candidate")
-        with G_LOGGER.verbosity(G_LOGGER.CRITICAL):
-            (verdicts,) = Comparator.compare_accuracy(runs, compare_func=compare_outputs)
-        return verdicts["original", "candidate"][0]["detections"]
-
-    def run_without_rounding(self, batches: list[list[int]]) -> list[Arrays] | None:
-        """Run a pinned FP16 graph as if it were exact. Other candidates have no rounding noise to measure."""
-        graph = self.candidate.graph
-        if graph is None or not self.pinned or self.candidate.precision == "fp32":
-            return None
-        return list(map(graph.pinned_without_rounding(), map(self.feeds, batches)))
-
-    def measure_noise(self, batches: list[list[int]], unrounded: list[Arrays], rounded: list[Arrays]) -> Errors:
-        """Measure what sound FP16 does to this graph, which differs tenfold between models."""
-        graph, images = self.candidate.graph, [image for batch in batches for image in batch]
-        if graph and (sound := graph.pinned_with_own_types(map(self.samples.feeds, batches))):
-            rounded = list(map(sound, map(self.feeds, batches)))
-        return rounding_noise(
-            *(self.detections(self.join(side), images) for side in (unrounded, rounded[: len(batches)]))
-        )
-
-    def diagnose(self, failed: list[Step], original: Callable[[], Network] | None) -> str:
-        small, _ = self.candidate.batches
-        images = np.ravel(self.plan()[failed[0].batch])
-        regrouped = np.resize(images, (-(-len(images) // small), small)).tolist()
-        if all(step.method == "independence" for step in failed) or (
-            failed[0].batch > small and all(step.comparison for step in self.steps(regrouped))
+def _run(comparer: Comparer, candidate: Candidate, rounds: Sequence[plan.Round], progress: Progress) -> list[Evidence]:
+    """Return each round's evidence. If a graph does not run at some batch size, that is the last round's fault."""
+    reference, runner = comparer.reference, candidate.runner
+    samples = reference.samples.for_inputs(runner.inputs, reference.conventions.preprocessing)
+    batches = [(number, images) for number, batches in enumerate(rounds) for images in batches]
+    seen: list[list[ImageEvidence]] = [[] for _ in rounds]
+    with quiet_polygraphy(), closing(run_batches(runner, (samples.feeds(images) for _, images in batches))) as results:
+        for number, images in counted(
+            batches, len(batches), f"Checking the {candidate.kind} in {runner.name}", progress
         ):
-            return "The batch is baked into the graph, or its images affect each other: export it again, at batch 2."
-        first = f"The outputs {', '.join(self.reference.outputs)} are the first tensors known to be wrong."
-        if self.candidate.graph is None:
-            advice = "try --images in which it detects something, then --precision fp32, then --attention portable"
-            return f"{first} If detrt parity passes the swapped ONNX file, TensorRT is the cause: {advice}."
-        advice = "try --precision fp32" if self.candidate.precision == "fp16" else "compare with the original ONNX file"
-        cause = self.candidate.graph.diagnose(original, self.reference, regrouped[0])
-        return cause or f"{first} See that both come from the same weights, and {advice}."
+            try:
+                seen[number] += comparer.compare_batch(images, next(results))
+            except RunError as error:
+                seen[number].append(
+                    ImageEvidence(Slot(images[0], len(images), 0), None, {}, {}, f"it does not run: {error}")
+                )
+                break
+    return [Evidence.of(images) for images in seen if images]
 
 
-def _unpinned_outputs(result: Arrays) -> Arrays:
-    """Return the outputs under the graph's own selection."""
-    return {name: result.get(name + UNPINNED, array) for name, array in result.items() if not name.endswith(UNPINNED)}
+def _is_right_in_original_batches(
+    gate: Gate, reference: Reference, candidate: Candidate, rounds: Sequence[Evidence], decision: Decision
+) -> bool:
+    """Tell whether a failed candidate passes when it gets its images as nearly as possible as the original did."""
+    size = smallest_batch(candidate.runner.inputs) if candidate.graph else candidate.batch.min
+    if all(slot.batch == 1 for evidence in rounds for slot in evidence.slots) or size > reference.batch:
+        return False
+    again = gate.decide(
+        _run(Comparer(reference, candidate.signature), candidate, [reference.samples.batches(size)], silent)
+    )
+    is_only_a_loss = len(decision.failures) == 1 and decision.loss is not None and decision.failures[0].measure is None
+    return not again.failures and not is_only_a_loss
+
+
+def _diagnose(standard: Standard, candidate: Candidate, comparer: Comparer, decision: Decision) -> str:
+    """Say where the fault begins, as far as that can be seen, and what to try that has not been tried."""
+    measures = [failure.measure for failure in decision.failures if failure.measure]
+    outputs = " and ".join(dict.fromkeys(map(comparer.output_of, measures)))
+    sentences = [f"The first tensor known to be wrong is the output {outputs}."] if outputs else []
+    remedies = list(candidate.remedies)
+    if candidate.graph is None:
+        sentences.append("If detrt parity passes the swapped ONNX file, TensorRT is the cause.")
+    elif candidate.find_culprit and (
+        culprit := candidate.find_culprit(standard.network, standard.reference, decision.failures[0].slot.image)
+    ):
+        sentences = [str(culprit)]
+        remedies = [option for option in remedies if option.startswith("--precision") == culprit.only_when_rounded]
+    else:
+        sentences.append("See that both sides come from the same weights.")
+    if remedies:
+        sentences.append(f"Try to make it with {', or with '.join(remedies)}.")
+    if decision.could_be_accepted and decision.loss and standard.max_loss is None:
+        sentences.append("If you know of this loss and accept it, allow it with --max-loss POINTS.")
+    return " ".join(sentences)

@@ -1,42 +1,100 @@
 """What a check compared and how it came out. A manifest stores it."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
-from detrt.parity.tolerances import Errors, Tolerances
+from detrt.options import Numerics
+
+Verdict = Literal["passed", "inconclusive", "failed"]
 
 
 @dataclass(frozen=True)
-class Comparison:
-    """Some images' results against the original's. It is true if they agree."""
+class Count:
+    """How many detections of a group have an error above some size, and how many may."""
 
-    problems: list[str]
-    queries: int = 0
-    matched: int = 0
-    """Both sides have this many detections."""
-    missing: int = 0
-    extra: int = 0
-    worst: Errors | None = None
-    """These are the largest errors of the matched detections, or of all queries if the selection is pinned."""
-    median: Errors | None = None
-    """These are the median errors of all queries."""
+    measure: str
+    """This is `boxes` for 1 - IoU, `scores` for the logit, or an output's name in quotes, such as that of the masks."""
+    error: float
+    group: str
+    """These words name the group. They are empty for the total."""
+    least_score: float
+    detections: int
+    wrong: int
+    """A detection that one side lacks is wrong at every size of error."""
+    limit: int
 
-    def __bool__(self) -> bool:
-        return not self.problems
+    def __str__(self) -> str:
+        units = {"boxes": "in 1 - IoU", "scores": "in the score's logit"}
+        scoring = f"scoring {self.least_score:g} or more" if self.least_score else ""
+        which = " ".join(filter(None, ["detections", self.group, scoring]))
+        return (
+            f"{self.wrong} of {self.detections} {which} are missing, extra or off by over {self.error:g} "
+            f"{units.get(self.measure, f'in {self.measure}')} (limit {self.limit})"
+        )
+
+
+@dataclass(frozen=True)
+class ElementError:
+    """The error of an output of no known meaning, in the image where it is worst."""
+
+    output: str
+    kind: str
+    error: float
+    limit: float
+
+    @property
+    def is_within_limit(self) -> bool:
+        return self.error <= self.limit
+
+    def __str__(self) -> str:
+        return f"the {self.kind} of {self.output} is {self.error:.2g} (limit {self.limit:.2g})"
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """The AP of both sides on annotated images, in points of 100."""
+
+    annotations: str
+    images: int
+    original: float
+    candidate: float
+
+
+@dataclass(frozen=True)
+class Loss:
+    """The AP points, of 100, that the candidate loses."""
+
+    estimated: float
+    """This comes from the original's own detections, without annotations."""
+    measured: Scoring | None
+    max_loss: float | None
+    """This is the limit that the user set."""
+    limit: float | None
+    """This is the limit that was applied. It is None where the errors alone decide."""
+    accepted: list[str]
+    """These errors are over their limits, and do not fail the check because the loss is within its own."""
+
+    @property
+    def points(self) -> float:
+        return self.measured.original - self.measured.candidate if self.measured else self.estimated
+
+    def __str__(self) -> str:
+        limit = "" if self.limit is None else f" (limit {self.limit:g})"
+        if not (scoring := self.measured):
+            return f"an estimated {self.points:.2f} AP points are lost{limit}"
+        change = f"from {scoring.original:.2f} to {scoring.candidate:.2f} on {scoring.images} annotated images"
+        return f"AP goes {change}, a loss of {self.points:.2f} points{limit}"
 
 
 @dataclass(frozen=True)
 class Step:
-    """One comparison of a check."""
+    """What ran at one batch size. The counts are of detections that users would see."""
 
-    method: Literal["sets", "pinned", "independence"]
     batch: int
     images: int
-    comparison: Comparison
-
-    def __str__(self) -> str:
-        what = {"sets": "as sets", "pinned": "with the selection pinned", "independence": "an image among its copies"}
-        return f"batch {self.batch}, {what[self.method]}"
+    matched: int
+    missing: int
+    extra: int
 
 
 @dataclass(frozen=True)
@@ -44,16 +102,29 @@ class Check:
     """Exactly what was compared, and how it came out."""
 
     passed: bool
+    """Whether no fault was found. The `verdict` says whether enough was seen for that to mean much."""
+    verdict: Verdict
     checked: Literal["graph", "engine"]
     where: str
     against: str
     inputs: str
     outputs: list[str]
-    tolerances: Tolerances
-    rounding_noise: Errors | None
+    precision: Numerics
+    """The candidate was judged as being of this precision."""
+    detections: int
+    """The original has this many detections that users would see, in this many `classes`."""
+    classes: int
     steps: list[Step]
+    totals: list[Count]
+    elements: list[ElementError]
+    loss: Loss | None
+    failures: list[str]
+    shortfalls: list[str]
+    """These say why a pass is inconclusive, and what the check needs."""
     diagnosis: str | None
+    format_1: dict[str, Any] | None = None
+    """A check that 0.1.0 made had another rule. Its record is kept here as it was."""
 
     def problems(self) -> list[str]:
-        """List the first problem of each step that failed."""
-        return [f"{step}: {step.comparison.problems[0]}" for step in self.steps if not step.comparison]
+        """List why it failed."""
+        return self.failures

@@ -1,29 +1,47 @@
 """The inputs of a check: the user's images or generated pictures, and whatever else the model reads."""
 
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
 from detrt.conventions import Preprocessing
-from detrt.detection.images import find_images, preprocess, read_image
+from detrt.detection.images import find_images, preprocess_into, read_image
 from detrt.detection.scenes import draw_scene
 from detrt.errors import InputError
 from detrt.files import readable
 from detrt.options import CheckOptions
 from detrt.shapes import format_shape
-from detrt.tensors import Arrays, InputRole, TensorSpec, image_input, input_roles, smallest_batch
+from detrt.tensors import (
+    Arrays,
+    InputRole,
+    TensorSpec,
+    batch_input,
+    image_input,
+    image_layout,
+    input_roles,
+    require_image,
+    smallest_batch,
+)
 
+DEFAULT_COUNT = 32
 MAX_ELEMENTS = 2**30
 """This limits all samples together."""
+GENERATED = "generated pictures"
+RANDOM = "random inputs"
+_LARGE_GENERATED_COUNT = 8
+"""Generated pictures say little about most models, so few are run where they take long."""
+_LARGE_INPUT = 3 * 512 * 512
 _SEED = 7
 _MASKED_SHARE = 0.2
 _PIXEL_ERROR = 0.2
+
+_Item = TypeVar("_Item")
 
 
 @dataclass(frozen=True)
@@ -36,10 +54,12 @@ class Samples:
     """These inputs have a row for each image. The `shared` ones are the same for all."""
     shared: Arrays
 
+    def __len__(self) -> int:
+        return len(self.sizes)
+
     def batches(self, size: int) -> list[list[int]]:
         """Return the numbers of the images in each batch. The last is filled up from the start."""
-        count = len(self.sizes)
-        return (np.arange(math.ceil(count / size) * size).reshape(-1, size) % count).tolist()
+        return (np.arange(math.ceil(len(self) / size) * size).reshape(-1, size) % len(self)).tolist()
 
     def feeds(self, images: list[int]) -> Arrays:
         return {name: array[images] for name, array in self.batched.items()} | self.shared
@@ -49,76 +69,131 @@ class Samples:
         return map(self.for_inputs(inputs).feeds, self.batches(smallest_batch(inputs)))
 
     def for_inputs(self, inputs: Mapping[str, TensorSpec], preprocessing: Preprocessing | None = None) -> "Samples":
-        """Return the samples under another model's input names and types. `preprocessing` is what they went through."""
+        """Return the samples under another model's names, types and layout. They went through `preprocessing`."""
         batched, shared, roles = {}, {}, input_roles(inputs)
         for name, wanted in inputs.items():
             if name in self.shared and self.shared[name].shape == wanted.shape:
                 shared[name] = self.shared[name].astype(wanted.dtype)
                 continue
-            alike = {key: array for key, array in self.batched.items() if array.shape[1:] == wanted.shape[1:]}
+            held = self.batched
+            if roles[name] == "image":
+                held = {key: _in_layout_of(wanted, array) for key, array in held.items()}
+            alike = {key: array for key, array in held.items() if array.shape[1:] == wanted.shape[1:]}
             if not alike and (implied := _implied(wanted, roles[name], self.sizes)) is not None:
                 alike = {name: implied}
             if name not in alike and len(alike) != 1:
-                held = ", ".join(f"{key}:{format_shape((None, *a.shape[1:]))}" for key, a in self.batched.items())
-                raise InputError(f"the original's inputs ({held}) have nothing for {name}:{format_shape(wanted.shape)}")
+                listed = ", ".join(f"{key}:{format_shape((None, *a.shape[1:]))}" for key, a in self.batched.items())
+                raise InputError(
+                    f"the original's inputs ({listed}) have nothing for {name}:{format_shape(wanted.shape)}"
+                )
             array = alike.get(name, next(iter(alike.values())))
-            if roles[name] == "image" and wanted.dtype == "uint8" and array.dtype != np.uint8:
-                array = _pixels(array, preprocessing or Preprocessing())
-            batched[name] = array.astype(wanted.dtype, copy=False)
-        return Samples(self.origin, self.sizes, batched, shared)
+            if roles[name] == "image":
+                array = _in_scale_of(wanted, array, preprocessing or Preprocessing())
+            batched[name] = np.ascontiguousarray(array, wanted.dtype)
+        return replace(self, batched=batched, shared=shared)
+
+
+def is_large(inputs: Mapping[str, TensorSpec]) -> bool:
+    """Tell whether one image's inputs are so large that each run on the CPU counts."""
+    return _elements_per_image(inputs) > _LARGE_INPUT
+
+
+def _elements_per_image(inputs: Mapping[str, TensorSpec]) -> int:
+    return sum(math.prod(spec.at_batch(1)[1:]) for spec in inputs.values())
 
 
 def make_samples(inputs: Mapping[str, TensorSpec], preprocessing: Preprocessing, options: CheckOptions) -> Samples:
     """Every dimension of the `inputs` but the batch is fixed."""
     rng = np.random.default_rng(_SEED)
-    image_name, roles = image_input(inputs), input_roles(inputs)
-    if options.images and not image_name:
-        raise InputError("--images needs a model with an input of the shape [batch, 3, height, width]")
-    _, _, height, width = inputs[image_name].at_batch(1) if image_name else (1, 1, 1, 1)
-    if image_name and inputs[image_name].dtype == "uint8":
-        preprocessing = Preprocessing(preprocessing.resize, preprocessing.resample, scale=1)
-    if options.samples * sum(math.prod(spec.at_batch(1)[1:]) for spec in inputs.values()) > MAX_ELEMENTS:
-        raise InputError(f"{options.samples} samples of this size are too many to hold: lower --samples")
-    sizes, pixels = [], []
-    for image in _images(options, rng, math.isqrt(height * width)):
-        sizes.append(image.size)
-        pixels.append(preprocess(image, (height, width), preprocessing))
+    count = options.samples or (_LARGE_GENERATED_COUNT if is_large(inputs) and not options.images else DEFAULT_COUNT)
+    files = spread(image_files(options), count)
+    count = len(files) or count
+    if count * _elements_per_image(inputs) > MAX_ELEMENTS:
+        raise InputError(f"{count} samples of this size are too many to hold: lower --samples")
+    batched, shared, sizes, origin = {}, {}, [(1, 1)] * count, RANDOM
+    if files or image_input(inputs):
+        name, layout = require_image(inputs, "--images")
+        batched[name] = np.empty((count, *inputs[name].at_batch(1)[1:]), inputs[name].dtype)
+        planes = layout.planes(batched[name])
+        images = map(read_image, files) if files else _scenes(rng, math.isqrt(planes[0, 0].size), count)
+        for number, image in enumerate(images):
+            sizes[number] = image.size
+            preprocess_into(planes[number], image, preprocessing)
+        origin = f"images of {readable(options.images)}" if options.images else GENERATED
 
-    batch = next(iter(inputs.values())).shape[0]
-    batched, shared = {}, {}
+    batch, roles = inputs[batch_input(inputs)].shape[0], input_roles(inputs)
     for name, spec in inputs.items():
-        shape = (len(sizes), *spec.at_batch(1)[1:])
-        array: NDArray[Any]
+        shape = (count, *spec.at_batch(1)[1:])
+        if name in batched:
+            continue
         if spec.shape[0] not in (None, batch):
             shared[name] = _noise(rng, spec.at_batch(1), spec.dtype)
-            continue
-        if name == image_name:
-            array = np.stack(pixels)
         elif (implied := _implied(spec, roles[name], sizes)) is not None:
-            array = implied
-        elif roles[name] == "mask":
-            array = np.ones(shape)
+            batched[name] = implied.astype(spec.dtype)
         else:
-            array = _noise(rng, shape, spec.dtype)
-        batched[name] = array.astype(spec.dtype, copy=False)
-    origin = (
-        f"images of {readable(options.images)}"
-        if options.images
-        else "generated pictures"
-        if image_name
-        else "random inputs"
-    )
+            batched[name] = np.ones(shape, spec.dtype) if roles[name] == "mask" else _noise(rng, shape, spec.dtype)
     return Samples(origin, sizes, batched, shared)
 
 
-def _pixels(images: NDArray[Any], preprocessing: Preprocessing) -> NDArray[np.uint8]:
-    """Return the images as they were before they were scaled."""
-    mean, std = np.array([preprocessing.mean, preprocessing.std], np.float32)[..., None, None]
-    exact = (images * std + mean) / np.float32(preprocessing.scale)
-    pixels = exact.round().clip(0, 255)
-    if not np.abs(exact - pixels).max() <= _PIXEL_ERROR:
-        raise InputError("the original's inputs are not scaled pixels as described, so a uint8 input cannot take them")
-    return pixels.astype(np.uint8)
+def image_files(options: CheckOptions) -> list[Path]:
+    return find_images(options.images) if options.images else []
+
+
+def spread(files: Sequence[_Item], count: int) -> list[_Item]:
+    """Take files from all over a list, since neighbours are often frames of one video or pictures of one class."""
+    count = min(count, len(files))
+    return [files[number * len(files) // count] for number in range(count)]
+
+
+def to_pixels(images: NDArray[Any], preprocessing: Preprocessing) -> NDArray[np.uint8] | None:
+    """Return a batch of images as they were before they were scaled, or None if they are not scaled pixels."""
+    mean, std = _mean_and_std(images, preprocessing)
+    pixels = np.empty(images.shape, np.uint8)
+    for number, image in enumerate(images):
+        exact = (image * std + mean) / np.float32(preprocessing.scale)
+        rounded = exact.round().clip(0, 255)
+        if not np.abs(exact - rounded).max() <= _PIXEL_ERROR:
+            return None
+        pixels[number] = rounded
+    return pixels
+
+
+def from_pixels(pixels: NDArray[Any], preprocessing: Preprocessing) -> NDArray[np.float32]:
+    """Scale a batch of images, to the very values that `preprocess_into` gives."""
+    mean, std = _mean_and_std(pixels, preprocessing)
+    images = np.multiply(pixels, np.float32(preprocessing.scale), dtype=np.float32)
+    images -= mean
+    images /= std
+    return images
+
+
+def _mean_and_std(images: NDArray[Any], preprocessing: Preprocessing) -> NDArray[np.float32]:
+    """Return the two, each in a shape that broadcasts over one image of the batch."""
+    layout = image_layout(images.shape)
+    assert layout is not None
+    values = np.array([preprocessing.mean, preprocessing.std], np.float32)[:, : layout.channels]
+    return values.reshape(layout.shape(2, (1, 1)))
+
+
+def _in_layout_of(wanted: TensorSpec, array: NDArray[Any]) -> NDArray[Any]:
+    """Move the channels of a batch of images to where an input wants them. Any other array is returned as it is."""
+    have, want = image_layout(array.shape), image_layout(wanted.shape)
+    if not (have and want):
+        return array
+    return np.moveaxis(have.planes(array), 1, -1) if want.channels_last else have.planes(array)
+
+
+def _in_scale_of(wanted: TensorSpec, images: NDArray[Any], preprocessing: Preprocessing) -> NDArray[Any]:
+    """An input of integers takes pixels as they are, and one of floats takes them scaled."""
+    if (np.dtype(wanted.dtype).kind == "f") == (images.dtype.kind == "f"):
+        return images
+    if images.dtype.kind != "f":
+        return from_pixels(images, preprocessing)
+    if (pixels := to_pixels(images, preprocessing)) is None:
+        raise InputError(
+            f"the original's inputs are not scaled pixels as described, so a {wanted.dtype} input cannot take them"
+        )
+    return pixels
 
 
 def _implied(spec: TensorSpec, role: InputRole, sizes: list[tuple[int, int]]) -> NDArray[Any] | None:
@@ -126,17 +201,11 @@ def _implied(spec: TensorSpec, role: InputRole, sizes: list[tuple[int, int]]) ->
     if role == "sizes":
         return np.array(sizes)
     is_float = np.dtype(spec.dtype).kind == "f"
-    return None if is_float or role == "image" else np.ones((len(sizes), *spec.at_batch(1)[1:]))
+    return None if is_float or role == "image" else np.ones((len(sizes), *spec.at_batch(1)[1:]), spec.dtype)
 
 
-def image_files(options: CheckOptions) -> list[Path]:
-    return find_images(options.images) if options.images else []
-
-
-def _images(options: CheckOptions, rng: np.random.Generator, side: int) -> Iterator[Image.Image]:
-    if options.images:
-        return map(read_image, image_files(options)[: options.samples])
-    return (draw_scene(rng, side=max(side, 256), textured=True).image for _ in range(options.samples))
+def _scenes(rng: np.random.Generator, side: int, count: int) -> Iterator[Image.Image]:
+    return (draw_scene(rng, side=max(side, 256), textured=True).image for _ in range(count))
 
 
 def _noise(rng: np.random.Generator, shape: tuple[int, ...], dtype: str) -> NDArray[Any]:

@@ -1,16 +1,16 @@
-"""The top-k that selects a detector's queries. Rounding changes its choice, so a check pins it."""
+"""The top-k that selects a detector's queries. Rounding changes its choice, so a diagnosis pins it."""
 
-import numpy as np
+from typing import Any
+
 import onnx_graphsurgeon as gs
+from numpy.typing import NDArray
 
 from detrt.graph.analysis.dataflow import descendants
 from detrt.graph.editor import Editor
-from detrt.graph.nodes import MATMUL_OPS, subgraphs
-from detrt.parity.candidate import UNPINNED
-from detrt.parity.reference import SELECTION
+from detrt.graph.nodes import MATMUL_OPS
 
 
-def _indices(graph: gs.Graph) -> gs.Variable | None:
+def find_selection(graph: gs.Graph) -> gs.Variable | None:
     """Return the indices of the one TopK that leads to further matmuls and whose values nothing reads."""
     matmuls = {node.outputs[0].name for node in graph.nodes if node.op in MATMUL_OPS}
     candidates = [
@@ -21,33 +21,7 @@ def _indices(graph: gs.Graph) -> gs.Variable | None:
     return candidates[0] if len(candidates) == 1 else None
 
 
-def expose(graph: gs.Graph) -> None:
-    """Make the selection an output, if there is one."""
-    if (indices := _indices(graph)) is not None:
-        graph.outputs.append(Editor(graph).add("Identity", [indices], gs.Variable(SELECTION, np.dtype(np.int64))))
-
-
-def pin(graph: gs.Graph) -> bool:
-    """Make the selection an input, if possible. A copy of all that follows it gives the `UNPINNED` outputs."""
-    if (indices := _indices(graph)) is None:
-        return False
-    later = descendants(graph, [indices]) - {indices.name}
-    tail = [node for node in graph.nodes if any(tensor.name in later for tensor in node.outputs)]
-    if any(map(subgraphs, tail)):
-        return False
-    copies = {t.name: t.copy() for node in tail for t in node.outputs if t.name}
-    for copy in copies.values():
-        copy.name += UNPINNED
-    pinned = gs.Variable(SELECTION, np.dtype(np.int64))
+def pin(graph: gs.Graph, indices: gs.Variable, tokens: NDArray[Any]) -> None:
+    """Make the graph go on with these tokens. It still computes its own `indices`, which can be watched."""
     editor = Editor(graph)
-    editor.replace(indices, pinned)
-    copies[SELECTION] = indices
-    for node in tail:
-        twin = node.copy(*([copies.get(t.name, t) for t in side] for side in (node.inputs, node.outputs)))
-        twin.name = editor.name(node.op)
-        graph.nodes.append(twin)
-    graph.inputs.append(pinned)
-    graph.outputs += [copies[tensor.name] for tensor in graph.outputs if tensor.name in copies]
-    graph.outputs.append(editor.add("Identity", [indices], gs.Variable(SELECTION + UNPINNED, np.dtype(np.int64))))
-    editor.finish()
-    return True
+    editor.replace(indices, editor.constant(tokens))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from detrt.conventions import Preprocessing
 from detrt.options import CheckOptions
-from detrt.parity.samples import make_samples
+from detrt.parity.samples import DEFAULT_COUNT, make_samples
 from detrt.shapes import BatchRange
 from detrt.tensors import Arrays, TensorSpec
 
@@ -21,8 +21,6 @@ def sample_inputs(
 ) -> None:
     """Fill the arrays with pictures. Where the attention samples, and so its speed, depends on them."""
     batch = len(arrays[next(iter(inputs))])
-    samples = make_samples(
-        inputs, preprocessing, CheckOptions(images=images, samples=min(batch, CheckOptions().samples))
-    )
+    samples = make_samples(inputs, preprocessing, CheckOptions(images=images, samples=min(batch, DEFAULT_COUNT)))
     for name, values in samples.feeds(samples.batches(batch)[0]).items():
         arrays[name][...] = values

@@ -1,5 +1,6 @@
 """Opening a MODEL or an ENGINE for detection, in TensorRT, ONNX Runtime or PyTorch."""
 
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -38,12 +39,9 @@ def open_backend(model: Model, options: RunOptions, progress: Progress) -> OpenM
     def allocate(batch: int) -> Arrays:
         return {name: spec.empty(batch) for name, spec in original.inputs.items()}
 
-    if is_onnx(model):
-        graph = GraphRunner(original.network())
-        where, run = graph.where, graph.rounding
-    else:
-        where, run = original.runner, original.function()
-    backend = Backend(where, original.inputs, BatchRange(fixed or 1, size, size), allocate, run, close=lambda: None)
+    runner, resources = GraphRunner(original.network()) if is_onnx(model) else original.runner, ExitStack()
+    batch = BatchRange(fixed or 1, size, size)
+    backend = Backend(runner.name, original.inputs, batch, allocate, runner.load(resources), resources.close)
     return OpenModel(backend, original.conventions, original.conventions.assumed(original.assumed))
 
 

@@ -2,26 +2,29 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 
 from detrt.conventions import Conventions
 from detrt.errors import InputError
 from detrt.files import readable
-from detrt.graph.analysis.cpu import Function, onnx_runtime
 from detrt.graph.compile import read_network
 from detrt.graph.network import Network
 from detrt.graph.passes.preparation import fix_baked_batch, fix_sizes
+from detrt.graph.report import Source
 from detrt.options import CheckOptions, ModelOptions
-from detrt.parity import reference
+from detrt.parity.annotated import AnnotatedImages
+from detrt.parity.candidate import Candidate
+from detrt.parity.check import Standard
 from detrt.parity.graph_runner import GraphRunner
+from detrt.parity.reference import Reference, record_outputs
+from detrt.parity.runner import Runner
 from detrt.parity.samples import make_samples
 from detrt.progress import Progress
 from detrt.shapes import Shapes
 from detrt.sources.checkpoints import load_checkpoint
 from detrt.sources.conventions import find_conventions
 from detrt.sources.names import Model, is_onnx
-from detrt.tensors import TensorSpec, image_input, smallest_batch
+from detrt.tensors import TensorSpec, image_input, image_layout, require_image, smallest_batch
 
 
 @dataclass(frozen=True)
@@ -35,18 +38,32 @@ class Original:
     conventions: Conventions
     assumed: list[str]
     """These are the settings of the network itself, such as its count of queries, that had to be assumed."""
-    runner: str
-    """This says in words what runs it."""
+    runner: Runner
+    dithered: Runner
+    """This runs it with slightly disturbed weights, to show how much rounding would change its results."""
     network: Callable[[], Network]
     """This gives a network that the caller may edit."""
-    function: Callable[[], Function]
+    is_compiled: bool = False
+    """Whether it has already been through detrt's passes, and so is not the true original."""
+    source: Source | None = None
+    """This is the model that it was made from, if it is a graph that `build` kept."""
 
-    def record(self, options: CheckOptions, progress: Progress) -> reference.Reference:
-        """Run it on one image at a time where it can, so that no result depends on another image."""
+    def record(self, options: CheckOptions, progress: Progress) -> Reference:
         samples = make_samples(self.inputs, self.conventions.preprocessing, options)
-        progress(f"Running the original in {self.runner}")
-        batch = smallest_batch(self.inputs)
-        return reference.record(f"{self.name} in {self.runner}", self.function(), batch, samples, self.conventions)
+        return Reference(
+            f"{self.name} in {self.runner.name}",
+            not self.is_compiled,
+            self.conventions,
+            samples,
+            smallest_batch(self.inputs),
+            record_outputs(self.runner, samples, f"Running the original in {self.runner.name}", progress),
+            record_outputs(self.dithered, samples, "Measuring rounding noise", progress),
+        )
+
+    def standard(self, options: CheckOptions, progress: Progress) -> Standard:
+        """Run it on the check's images, and on the annotated ones if there are any."""
+        annotated = AnnotatedImages(self.runner, self.conventions, options, progress) if options.annotations else None
+        return Standard(self.record(options, progress), self.network, annotated, options.max_loss)
 
 
 def open_original(model: Model, options: ModelOptions, shapes: Shapes, progress: Progress) -> Original:
@@ -57,21 +74,35 @@ def open_original(model: Model, options: ModelOptions, shapes: Shapes, progress:
         options = replace(options, size=(shape[2], shape[3]))
     checkpoint = load_checkpoint(model, options, progress)
     from detrt.model import export
+    from detrt.model.runner import TorchRunner
 
     def export_network() -> Network:
         progress("Exporting to ONNX")
         return export.export_network(checkpoint)
 
+    runner = TorchRunner(checkpoint)
     return Original(
         readable(model),
         checkpoint.files,
-        {export.IMAGES: TensorSpec("float32", (None, 3, *checkpoint.size))},
+        dict(runner.inputs),
         checkpoint.conventions,
         checkpoint.assumed,
-        export.RUNNER,
-        network=export_network,
-        function=lambda: partial(export.run_detector, checkpoint),
+        runner,
+        TorchRunner(checkpoint, dithered=True),
+        export_network,
     )
+
+
+def open_original_of(
+    candidate: Candidate, model: Model, options: ModelOptions, shapes: Shapes, progress: Progress
+) -> Original:
+    """Open a model at the image size of something that was made from it."""
+    inputs = candidate.runner.inputs
+    if not is_onnx(model):
+        image = image_input(inputs)
+        layout = image_layout(inputs[image].shape) if image else None
+        shapes = {"images": (1, 3, *(side or 0 for side in layout.size))} if layout else {}
+    return open_original(model, options, shapes, progress)
 
 
 def _open_onnx(path: Path, options: ModelOptions, shapes: Shapes, progress: Progress) -> Original:
@@ -81,9 +112,8 @@ def _open_onnx(path: Path, options: ModelOptions, shapes: Shapes, progress: Prog
     network, files = read_network(path)
     sizes = dict(shapes)
     if options.size:
-        if not (image := image_input(network.inputs)):
-            raise InputError("--size needs a model with an input of the shape [batch, 3, height, width]")
-        sizes[image] = (*network.inputs[image].at_batch(1)[:2], *options.size)
+        image, layout = require_image(network.inputs, "--size")
+        sizes[image] = layout.shape(network.inputs[image].at_batch(1)[0], options.size)
     fix_sizes(network, sizes)
     fix_baked_batch(network, shapes)
     network.conventions = find_conventions(network, options)
@@ -94,8 +124,9 @@ def _open_onnx(path: Path, options: ModelOptions, shapes: Shapes, progress: Prog
         network.inputs,
         network.conventions,
         source.assumed if source else [],
-        f"ONNX Runtime {onnx_runtime().__version__}"
-        + (" (already swapped, so not the true original)" if network.compiled else ""),
-        network=network.copy,
-        function=lambda: GraphRunner(network).as_original(),
+        GraphRunner(network, "exact"),
+        GraphRunner(network, "dithered"),
+        network.copy,
+        network.compiled,
+        source,
     )

@@ -4,7 +4,9 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from tempfile import TemporaryFile
@@ -28,6 +30,22 @@ def in_child(
     An error begins with `title` and ends with the child's last output. One of detrt's own errors keeps its type.
     Any other failure is a `CrashError`, unless the machine lacked memory or a library.
     """
+    with function_in_child(title, partial(_call_without_arguments, job), environment, progress) as call:
+        return call()
+
+
+def _call_without_arguments(job: Callable[[Progress], Result], progress: Progress) -> Callable[[], Result]:
+    return partial(job, progress)
+
+
+@contextmanager
+def function_in_child(
+    title: str,
+    load: Callable[[Progress], Callable[..., Result]],
+    environment: Mapping[str, str],
+    progress: Progress = silent,
+) -> Iterator[Callable[..., Result]]:
+    """Yield the function that `load` returns in a new process, which keeps it. Failures are as for `in_child`."""
     parent_end, child_end = Pipe()
     command = [sys.executable, "-u", "-c", _START, str(child_end.fileno()), *sys.path]
     with (
@@ -37,20 +55,27 @@ def in_child(
             command, stdout=log, stderr=log, env={**os.environ, **environment}, pass_fds=[child_end.fileno()]
         ) as process,
     ):
+
+        def request(*arguments: Any) -> Any:
+            try:
+                parent_end.send(arguments)
+                while (message := parent_end.recv())[0] == "progress":
+                    progress(message[1])
+            except (EOFError, ConnectionError):
+                message = "died", process.wait()
+            kind, payload = message
+            if kind == "result":
+                return payload
+            process.kill()
+            log.seek(0)
+            raise _explain(f"{title} failed", kind, payload, log.read())
+
         child_end.close()
         try:
-            parent_end.send(job)
-            while (message := parent_end.recv())[0] == "progress":
-                progress(message[1])
-        except (EOFError, ConnectionError):
-            message = "died", process.wait()
+            request(load)
+            yield request
         finally:
             process.kill()
-        kind, payload = message
-        if kind == "result":
-            return payload
-        log.seek(0)
-        raise _explain(f"{title} failed", kind, payload, log.read())
 
 
 def _explain(heading: str, kind: str, payload: Any, log: str) -> DetrtError:
@@ -70,11 +95,14 @@ def _explain(heading: str, kind: str, payload: Any, log: str) -> DetrtError:
 
 
 def serve(descriptor: int) -> None:
-    """In the child, receive the job, run it, and send back its progress and then its result or its failure."""
+    """In the child, load the function and answer each call with its progress and its result, until one fails."""
     connection = Connection(descriptor)
     try:
-        job = connection.recv()
-        connection.send(("result", job(lambda step: connection.send(("progress", step)))))
+        (load,) = connection.recv()
+        function = load(lambda step: connection.send(("progress", step)))
+        connection.send(("result", None))
+        while True:
+            connection.send(("result", function(*connection.recv())))
     except DetrtError as error:
         connection.send(("error", error))
     except MemoryError:

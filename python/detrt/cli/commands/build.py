@@ -63,6 +63,8 @@ def _report(result: BuildResult) -> Iterator[str]:
         yield "GridSample stays in those layers. Some TensorRT releases get it wrong; only a check on a GPU shows that."
     yield from reports.changes(manifest.rewrites, manifest.overflowing)
     yield from reports.assumed(manifest.source.assumed)
+    if graph := manifest.graph_check:
+        yield f"The graph was checked first, in {graph.where}: {graph.verdict}"
     yield from reports.check(manifest.check)
     if manifest.check.checked == "graph":
         yield "The engine itself has NOT run: this machine has no GPU that can run it."

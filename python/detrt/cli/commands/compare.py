@@ -45,10 +45,11 @@ def report(result: CompareResult) -> Iterator[str]:
         times = (f"{ms:.3f}" for ms in (path.timing.gpu.median, path.timing.gpu.p99, path.timing.latency.median))
         speed_up, verdict = (
             f"{path.speed_up:.2f}x" if path.speed_up else "-",
-            "passed" if path.check.passed else "FAILED",
+            path.check.verdict if path.check.passed else "FAILED",
         )
         rows.append([path.name, *times, f"{path.timing.images_per_second:.1f}", speed_up, verdict])
         notes += [f"{path.name} disagrees with {path.check.against}: {problem}" for problem in path.check.problems()]
     yield from table(rows)
     yield from notes
+    yield from dict.fromkeys(line for path in result.contenders if path.check for line in path.check.shortfalls)
     yield from (f"Warning: {warning}" for warning in result.warnings)

@@ -42,6 +42,8 @@ def cpu_function(model: onnx.ModelProto, *, for_analysis: bool = False, arena: b
     options = runtime.SessionOptions()
     options.log_severity_level = _LOG_FATAL_ONLY
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    # Fused into integer kernels, Q/DQ nodes would saturate on some CPUs, and would not round as the graph says.
+    options.add_session_config_entry("session.disable_quant_qdq", "1")
     options.enable_cpu_mem_arena = arena
     if for_analysis:
         options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL

@@ -18,12 +18,14 @@ Summary = Literal["shape", "peak", "sample"]
 
 _TAP = "/detrt/tap"
 _SAMPLE_STEP = 13
-_CONSTANTS = {"flat": -1, "start": 0, "end": sys.maxsize, "step": _SAMPLE_STEP}
+_SAMPLED_WHOLE = 2**15
+"""A sample of a tensor up to this size holds every element."""
+_CONSTANTS = {"flat": -1, "start": 0, "end": sys.maxsize, "step": _SAMPLE_STEP, "one": 1, "small": _SAMPLED_WHOLE}
 
 
 def _nodes(name: str, summary: Summary) -> list[onnx.NodeProto]:
     inner, tap = name + _TAP + "/inner", name + _TAP
-    flat, start, end, step = (f"{_TAP}/{key}" for key in _CONSTANTS)
+    flat, start, end, step, one, small = (f"{_TAP}/{key}" for key in _CONSTANTS)
     if summary == "shape":
         return [make_node("Shape", [name], [tap])]
     if summary == "peak":
@@ -34,7 +36,13 @@ def _nodes(name: str, summary: Summary) -> list[onnx.NodeProto]:
             make_node("Neg", [inner + "/min"], [inner]),
             make_node("Max", [inner + "/max", inner], [tap]),
         ]
-    return [make_node("Reshape", [name, flat], [inner]), make_node("Slice", [inner, start, end, start, step], [tap])]
+    return [
+        make_node("Reshape", [name, flat], [inner]),
+        make_node("Shape", [inner], [inner + "/size"]),
+        make_node("Greater", [inner + "/size", small], [inner + "/is_large"]),
+        make_node("Where", [inner + "/is_large", step, one], [inner + "/step"]),
+        make_node("Slice", [inner, start, end, start, inner + "/step"], [tap]),
+    ]
 
 
 def watch(

@@ -46,10 +46,10 @@ _FP16 = np.finfo(np.float16)
 
 def choose_types(network: Network, progress: Progress, precision: Precision, feeds: Iterable[Arrays]) -> None:
     """The graph's inputs and outputs keep their types. FP16 is tried on the `feeds`, to find what would overflow."""
-    if precision == network.precision == "fp32":
+    if precision == network.float_precision == "fp32":
         return
     progress(f"Writing {precision.upper()} types")
-    if network.precision == "fp16":
+    if network.float_precision == "fp16":
         with network.edit(keeps_shapes=True):
             convert_to_fp32(network.graph)
     with network.edit(keeps_shapes=True) as editor:

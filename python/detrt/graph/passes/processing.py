@@ -16,8 +16,9 @@ from detrt.errors import InputError
 from detrt.graph.analysis.cpu import cpu_function
 from detrt.graph.editor import Editor
 from detrt.graph.network import Network
+from detrt.graph.nodes import is_float
 from detrt.progress import Progress
-from detrt.tensors import Arrays
+from detrt.tensors import Arrays, ImageLayout, require_image
 
 SIZES = "orig_target_sizes"
 SIGNATURE = Signature(labels="labels", boxes="boxes", scores="scores", box_format="xyxy-pixels")
@@ -27,8 +28,8 @@ def add_processing(network: Network, _progress: Progress, feeds: Iterable[Arrays
     """If the outputs are rows, the graph is run on the first of the `feeds` to see what their columns hold."""
     conventions, signature, roles = network.conventions or Conventions(), network.signature, network.input_roles
     inputs = {roles[tensor.name]: tensor for tensor in reversed(network.graph.inputs)}
-    if (image := inputs.get("image")) is None:
-        raise InputError("--end-to-end needs a whole detector, with an input of the shape [batch, 3, height, width]")
+    _, layout = require_image(network.inputs, "--end-to-end")
+    image = inputs["image"]
     shapes = {name: spec.at_batch(1)[1:] for name, spec in network.outputs.items()}
     widths = {role: shapes[name][-1] for role, name in signature.roles().items()}
     queries = int(np.prod(shapes[signature.rows or signature.boxes or ""][:-1]))
@@ -36,8 +37,8 @@ def add_processing(network: Network, _progress: Progress, feeds: Iterable[Arrays
 
     with network.edit() as editor:
         graph = network.graph
-        if image.dtype != np.uint8:
-            _scale_pixels(editor, image, conventions.preprocessing)
+        if is_float(image):
+            _scale_pixels(editor, image, layout, conventions.preprocessing)
         by_name = {tensor.name: tensor for tensor in graph.outputs}
         outputs = {role: by_name[name] for role, name in signature.roles().items()}
         for tensor in graph.tensors().values():
@@ -66,7 +67,7 @@ def _columns(editor: Editor, tensor: gs.Tensor, *columns: int) -> gs.Variable:
     return editor.add("Gather", [tensor, editor.integers(columns)], axis=2)
 
 
-def _scale_pixels(editor: Editor, image: gs.Variable, preprocessing: Preprocessing) -> None:
+def _scale_pixels(editor: Editor, image: gs.Variable, layout: ImageLayout, preprocessing: Preprocessing) -> None:
     if preprocessing.resize == "pad" and any(preprocessing.mean):
         raise InputError("--end-to-end cannot be used: this model pads after it takes off a mean, which no pixel does")
     scaled = editor.variable(image.dtype)
@@ -75,7 +76,9 @@ def _scale_pixels(editor: Editor, image: gs.Variable, preprocessing: Preprocessi
     pixels = editor.add("Mul", [editor.cast(image, np.float32), _floats(editor, preprocessing.scale)])
     for op, values, neutral in (("Sub", preprocessing.mean, 0), ("Div", preprocessing.std, 1)):
         if set(values) != {neutral}:
-            pixels = editor.add(op, [pixels, _floats(editor, np.reshape(values, (1, 3, 1, 1)))])
+            pixels = editor.add(
+                op, [pixels, _floats(editor, np.reshape(values[: layout.channels], layout.shape(1, (1, 1))))]
+            )
     editor.cast_into(pixels, scaled)
 
 

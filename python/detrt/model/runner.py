@@ -1,0 +1,41 @@
+"""A checkpoint in PyTorch as a Polygraphy runner."""
+
+import copy
+from collections.abc import Callable
+from contextlib import ExitStack
+
+import torch
+
+from detrt.model.checkpoint import Checkpoint
+from detrt.model.export import IMAGES, OUTPUTS
+from detrt.parity.runner import DITHER, Runner
+from detrt.tensors import Arrays, TensorSpec
+
+
+class TorchRunner(Runner):
+    """It has the inputs and outputs of the checkpoint's export."""
+
+    def __init__(self, checkpoint: Checkpoint, *, dithered: bool = False) -> None:
+        inputs = {IMAGES: TensorSpec("float32", (None, 3, *checkpoint.size))}
+        super().__init__(f"PyTorch {torch.__version__}" + (", dithered" if dithered else ""), inputs)
+        self._model, self._dithered = checkpoint.model, dithered
+
+    def load(self, resources: ExitStack) -> Callable[[Arrays], Arrays]:
+        model = _dithered(self._model) if self._dithered else self._model
+
+        @torch.no_grad()
+        def run(feeds: Arrays) -> Arrays:
+            outputs = model(torch.from_numpy(feeds[IMAGES]))
+            return {name: outputs[name].numpy() for name in OUTPUTS}
+
+        return run
+
+
+@torch.no_grad()
+def _dithered(model: torch.nn.Module) -> torch.nn.Module:
+    """Return a copy in which the weights of convolutions and linear layers are disturbed."""
+    model, generator = copy.deepcopy(model), torch.Generator().manual_seed(0)
+    for weight in model.parameters():
+        if weight.ndim >= 2:
+            weight.mul_(1 + (2 * torch.rand(weight.shape, generator=generator) - 1) * DITHER)
+    return model

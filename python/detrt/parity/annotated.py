@@ -1,0 +1,60 @@
+"""The true AP of the original and of a candidate, on the user's annotated images."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+
+from detrt.conventions import Conventions
+from detrt.detection.categories import match_classes
+from detrt.detection.evaluation import open_dataset, score_detector
+from detrt.detection.pipeline import Backend, Pipeline
+from detrt.errors import InputError
+from detrt.files import readable
+from detrt.options import CheckOptions
+from detrt.parity.candidate import Candidate
+from detrt.parity.results import Scoring
+from detrt.parity.runner import Runner, quiet_polygraphy
+from detrt.parity.samples import spread
+from detrt.progress import Progress
+from detrt.shapes import BatchRange
+from detrt.tensors import Arrays, smallest_batch
+
+
+class AnnotatedImages:
+    """Making it reads the annotations and scores the original, so that a fault in them shows before the build."""
+
+    def __init__(self, original: Runner, conventions: Conventions, options: CheckOptions, progress: Progress) -> None:
+        if options.annotations is None or options.images is None:
+            raise InputError("--annotations needs --images, the folder of the annotated images")
+        self._name, self._conventions, self._progress = readable(options.annotations), conventions, progress
+        self._dataset = open_dataset(options.annotations, options.images, progress)
+        if options.samples:
+            self._dataset = self._dataset.subset(spread(range(len(self._dataset.files)), options.samples))
+        with _pipeline(original, smallest_batch(original.inputs), conventions) as pipeline:
+            count, truth = pipeline.class_count(), self._dataset.truth
+            _, self._categories = match_classes(conventions.class_names, count, truth, options.match)
+            self._original = self._points(pipeline, "the original")
+
+    def score(self, candidate: Candidate) -> Scoring:
+        """An engine runs at its usual batch size, and a graph at its smallest."""
+        batch = candidate.batch.min if candidate.graph else candidate.batch.opt
+        conventions = replace(self._conventions, signature=candidate.signature or self._conventions.signature)
+        with _pipeline(candidate.runner, batch, conventions) as pipeline:
+            points = self._points(pipeline, f"the {candidate.kind}")
+        return Scoring(self._name, len(self._dataset.files), self._original, points)
+
+    def _points(self, pipeline: Pipeline, name: str) -> float:
+        detections = pipeline.detect(self._dataset.files, threshold=0)
+        return 100 * (
+            score_detector(name, detections, self._dataset, self._categories, self._progress).metrics["AP"] or 0
+        )
+
+
+@contextmanager
+def _pipeline(runner: Runner, batch: int, conventions: Conventions) -> Iterator[Pipeline]:
+    def allocate(size: int) -> Arrays:
+        return {name: spec.empty(size) for name, spec in runner.inputs.items()}
+
+    backend = Backend(runner.name, runner.inputs, BatchRange(batch, batch, batch), allocate, runner.infer, lambda: None)
+    with quiet_polygraphy(), runner, closing(Pipeline(backend, conventions)) as pipeline:
+        yield pipeline

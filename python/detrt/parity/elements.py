@@ -1,0 +1,54 @@
+"""The errors of outputs that hold no boxes or scores: masks, keypoints, and outputs of no known meaning."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_HUGE = 1e30
+"""Values beyond this are padding, as infinities are."""
+_MAX_COLUMNS = 4
+"""A last axis up to this long, such as x, y and visibility, holds quantities of different scales."""
+_TINY = 1e-6
+
+
+def _without_padding(expected: NDArray[Any], actual: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+    """Return both with zeros for their padding, and where only one of them had some."""
+    sides = [np.asarray(side, np.result_type(side, np.float32)) for side in (expected, actual)]
+    ours, theirs = (np.sign(side) * ~(np.abs(side) < _HUGE) for side in sides)
+    padded = (ours != 0) | (theirs != 0)
+    return np.where(padded, 0, sides[0]), np.where(padded, 0, sides[1]), ours != theirs
+
+
+def row_errors(expected: NDArray[Any], actual: NDArray[Any]) -> NDArray[np.float64]:
+    """Return the error of each detection's mask, keypoints or other values, as a share of their own size.
+
+    Mask logits are mostly background, so the regions above zero are compared too, by their IoU.
+    """
+    if not expected.size:
+        return np.zeros(len(expected))
+    has_columns = expected.ndim == 3 and expected.shape[-1] <= _MAX_COLUMNS
+    shape = (len(expected), -1, expected.shape[-1] if has_columns else 1)
+    ours, theirs, padding_differs = _without_padding(expected.reshape(shape), actual.reshape(shape))
+    # The largest row sets a least size, since a row near zero has no digits to lose.
+    sizes = np.maximum(np.linalg.norm(ours, axis=1), np.linalg.norm(theirs, axis=1))
+    errors = (np.linalg.norm(theirs - ours, axis=1) / (sizes + 1e-3 * sizes.max(0) + _TINY)).max(1)
+    if expected.ndim >= 3 and not has_columns:
+        ours, theirs = ours > 0, theirs > 0
+        overlap_errors = (ours != theirs).sum((1, 2)) / np.maximum((ours | theirs).sum((1, 2)), 1)
+        errors = np.maximum(errors, overlap_errors) if expected.dtype.kind == "f" else overlap_errors
+    return np.where(padding_differs.any((1, 2)), np.inf, errors)
+
+
+def element_errors(expected: NDArray[Any], actual: NDArray[Any]) -> dict[str, float]:
+    """Return the errors of a whole output of one image, by the words that name each."""
+    if not expected.size:
+        return {}
+    if expected.dtype.kind != "f":
+        return {"share of differing elements": float(np.mean(expected != actual))}
+    ours, theirs, padding_differs = _without_padding(expected, actual)
+    typical = np.sqrt(np.mean(np.square(ours, dtype=np.float64))) + _TINY
+    errors = np.abs(theirs - ours)
+    worst = np.max(np.where(padding_differs, 1, errors / (np.abs(ours) + typical)))
+    mean = np.sqrt(np.mean(np.square(errors, dtype=np.float64))) / typical
+    return {"relative RMS error": float(mean), "largest relative error": float(worst)}

@@ -1,0 +1,96 @@
+"""The groups in which detections are judged. A fault that is lost in the total stands out in its group."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from detrt.parity.evidence import DetectionErrors
+from detrt.parity.limits import SCORE_BANDS
+from detrt.parity.pairing import Indices
+
+NOT_COUNTED = -1
+_STRIPS = 8
+_CELLS = 4
+_SIZES = (1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2)
+_ASPECTS = (1 / 2, 2)
+_PLACES = 2**16
+"""A place's group is its batch size times this, plus the place."""
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """One way to part detections into groups."""
+
+    ids: Indices
+    """This is each detection's group, or `NOT_COUNTED`."""
+    describe: Callable[[int], str]
+    """This gives the words that follow "detections" and name a group."""
+
+
+def score_bands(table: DetectionErrors) -> Indices:
+    return np.digitize(table.scores, SCORE_BANDS)
+
+
+def by_slot(table: DetectionErrors) -> list[Grouping]:
+    """Group the detections by the size of their batch, and by their place in it."""
+    _, batch, place = table.slots.T
+    counted = table.pairs.is_best_class
+    return [
+        Grouping(np.where(counted & ~table.is_repeat, batch, NOT_COUNTED), "at batch {}".format),
+        Grouping(
+            np.where(counted, batch * _PLACES + place, NOT_COUNTED),
+            lambda group: f"in place {group % _PLACES + 1} of a batch of {group // _PLACES}",
+        ),
+    ]
+
+
+def by_content(table: DetectionErrors, class_names: Sequence[str] = ()) -> list[Grouping]:
+    """Group the detections in every way that does not depend on the batch. The first grouping is the total."""
+    pairs = table.pairs
+    boxes = np.nan_to_num(pairs.expected_box).clip(-1, 2)
+    centres, sides = (boxes[:, :2] + boxes[:, 2:]) / 2, np.abs(boxes[:, 2:] - boxes[:, :2]) + 1e-9
+
+    def strips(axis: int, count: int) -> Indices:
+        return (centres[:, axis] * count).clip(0, count - 1).astype(np.intp)
+
+    def queries(ids: Indices | int, describe: Callable[[int], str]) -> Grouping:
+        """Each query counts once, since all the classes that it is listed under share its fate."""
+        return Grouping(np.where(pairs.is_best_class & ~table.is_repeat, ids, NOT_COUNTED), describe)
+
+    def class_name(label: int) -> str:
+        return f"of class {label}" + (f" ({class_names[label]})" if label < len(class_names) else "")
+
+    return [
+        queries(0, lambda _: ""),
+        queries(
+            score_bands(table), lambda band: f"with a score {_between(SCORE_BANDS[::-1], len(SCORE_BANDS) - band)}"
+        ),
+        queries(
+            np.digitize(np.sqrt(sides.prod(1)), _SIZES), lambda n: f"with a size {_between(_SIZES, n)} of the image"
+        ),
+        queries(np.digitize(sides[:, 0] / sides[:, 1], _ASPECTS), lambda n: f"with an aspect {_between(_ASPECTS, n)}"),
+        queries(strips(0, _STRIPS), lambda n: f"centred {_strip(n, _STRIPS)} from the left"),
+        queries(strips(1, _STRIPS), lambda n: f"centred {_strip(n, _STRIPS)} from the top"),
+        queries(
+            strips(1, _CELLS) * _CELLS + strips(0, _CELLS),
+            lambda n: (
+                f"centred {_strip(n % _CELLS, _CELLS)} from the left and {_strip(n // _CELLS, _CELLS)} from the top"
+            ),
+        ),
+        Grouping(np.where(table.is_repeat, NOT_COUNTED, pairs.label), class_name),
+        Grouping(
+            np.where(table.is_repeat | pairs.is_best_class, NOT_COUNTED, 0), lambda _: "under a query's other classes"
+        ),
+        queries(table.slots[:, 0], lambda image: f"in image {image + 1}"),
+    ]
+
+
+def _between(edges: Sequence[float], number: int) -> str:
+    if number == 0:
+        return f"under {edges[0]:.2g}"
+    return f"over {edges[-1]:.2g}" if number == len(edges) else f"from {edges[number - 1]:.2g} to {edges[number]:.2g}"
+
+
+def _strip(number: int, count: int) -> str:
+    return f"{number / count:.0%} to {(number + 1) / count:.0%}"

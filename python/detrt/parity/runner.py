@@ -1,0 +1,68 @@
+"""The base of detrt's Polygraphy runners, and running one through Polygraphy's comparator."""
+
+import time
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+
+import numpy as np
+from polygraphy.backend.base import BaseRunner
+from polygraphy.common import TensorMetadata
+from polygraphy.comparator import Comparator
+from polygraphy.logger import G_LOGGER
+
+from detrt.tensors import Arrays, TensorSpec
+
+DITHER = 2.0**-10
+"""A dithered weight moves at random by up to this share of itself, which is twice what rounding to FP16 moves it.
+
+No activation is rounded, so the factor of two stands in for that. Real FP16 disturbs trained detectors a little less.
+"""
+
+
+class Runner(BaseRunner):
+    """A subclass says how to load its model. The model takes memory only while the runner is active."""
+
+    def __init__(self, name: str, inputs: Mapping[str, TensorSpec]) -> None:
+        """The `name` says in words what runs the model."""
+        super().__init__(name)
+        self.inputs = inputs
+        self._loaded: tuple[Callable[[Arrays], Arrays], ExitStack] | None = None
+
+    def load(self, resources: ExitStack) -> Callable[[Arrays], Arrays]:
+        """Return the model as a function. The `resources` are closed when the runner is deactivated."""
+        raise NotImplementedError
+
+    def activate_impl(self) -> None:
+        with ExitStack() as resources:
+            self._loaded = self.load(resources), resources.pop_all()
+
+    def get_input_metadata_impl(self) -> TensorMetadata:
+        metadata = TensorMetadata()
+        for name, spec in self.inputs.items():
+            metadata.add(name, np.dtype(spec.dtype), [-1 if size is None else size for size in spec.shape])
+        return metadata
+
+    def infer_impl(self, feed_dict: Arrays) -> Arrays:
+        assert self._loaded is not None
+        start = time.perf_counter()
+        outputs = self._loaded[0](dict(feed_dict))
+        self.inference_time = time.perf_counter() - start
+        return outputs
+
+    def deactivate_impl(self) -> None:
+        loaded, self._loaded = self._loaded, None
+        if loaded:
+            loaded[1].close()
+
+
+@contextmanager
+def quiet_polygraphy() -> Iterator[None]:
+    with G_LOGGER.verbosity(G_LOGGER.CRITICAL):
+        yield
+
+
+def run_batches(runner: Runner, feeds: Iterable[Arrays]) -> Generator[Arrays, None, None]:
+    """Yield the outputs for each batch as it is run. The caller keeps Polygraphy quiet, and closes the iterator."""
+    with closing(Comparator.run([runner], feeds, streaming=True)) as iterations:
+        for iteration in iterations:
+            yield dict(iteration[runner.name][0].items())

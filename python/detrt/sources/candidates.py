@@ -1,0 +1,45 @@
+"""Opening an ONNX file or an engine to check it. An engine needs no onnx, so that is imported where it is used."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from detrt.conventions import Conventions
+from detrt.engine import loading, manifest
+from detrt.engine.runner import engine_candidate
+from detrt.input_shapes import batch_range
+from detrt.options import EngineOptions
+from detrt.parity.candidate import Candidate
+from detrt.parity.plan import EVERY_SIZE_UP_TO
+from detrt.parity.samples import is_large
+from detrt.progress import Progress
+from detrt.shapes import BatchRange, Shapes
+
+_LARGE_INPUTS_BATCH = 4
+
+
+class OpenCandidate(NamedTuple):
+    candidate: Candidate
+    conventions: Conventions | None
+    """These are the conventions that it stores."""
+
+
+def open_graph(path: Path, shapes: Shapes) -> OpenCandidate:
+    """Without `shapes`, a dynamic batch is checked at every size up to 8, or up to 4 if the inputs are large."""
+    from detrt.graph.compile import read_network
+    from detrt.graph.passes.preparation import fix_sizes
+    from detrt.parity.graph_candidate import graph_candidate
+
+    network = read_network(path).network
+    fix_sizes(network, shapes)
+    batch = batch_range(network.inputs, {}, shapes, {})
+    if not shapes and any(spec.free_batch for spec in network.inputs.values()):
+        batch = BatchRange(1, 1, _LARGE_INPUTS_BATCH if is_large(network.inputs) else EVERY_SIZE_UP_TO)
+    return OpenCandidate(graph_candidate(network, batch, was_slimmed=bool(network.report.counts)), network.conventions)
+
+
+def open_engine(path: Path, options: EngineOptions, progress: Progress) -> OpenCandidate:
+    stored = manifest.load(path)
+    engine, signature = loading.prepare(path, stored, options, progress), stored.description.signature
+    has_fp16 = stored.float_precision == "fp16"
+    candidate = engine_candidate(engine, stored.inputs, stored.batch, stored.accuracy, signature, has_fp16=has_fp16)
+    return OpenCandidate(candidate, stored.description)
