@@ -29,7 +29,7 @@ from detrt.parity.evidence import Evidence, ImageEvidence, Slot
 from detrt.parity.gate import Gate
 from detrt.parity.loss_estimate import estimate_loss
 from detrt.parity.pairing import pair
-from detrt.parity.plan import engine_rounds
+from detrt.parity.plan import Round, engine_rounds
 from detrt.shapes import BatchRange
 
 COSTLY = 1.0
@@ -55,24 +55,23 @@ class Drawing:
     sound: list[ImageEvidence]
 
     def count_failures(self, evidence: Sequence[ImageEvidence], damage: Damage, draws: int) -> int:
-        """A damage that depends on the batch is judged in an engine for batches of 1 to 8, and any other at 1."""
-        rng, failures = np.random.default_rng(1), 0
-        rounds = engine_rounds(BatchRange(1, 1, 8 if damage.strikes else 1), self.images)
+        """A damage that depends on the batch is judged in an engine for batches of 1 to 8, and any other at 8 alone."""
+        rng, views, failures = np.random.default_rng(1), self.pool.views, 0
+        rounds = engine_rounds(BatchRange(1 if damage.strikes else 8, damage.batch, 8), self.images * views)
 
-        def in_slot(image: int, batch: int, place: int) -> ImageEvidence:
+        def in_slot(row: int, batch: int, place: int) -> ImageEvidence:
             is_struck = damage.strikes is None or damage.strikes(batch, place)
-            return (evidence if is_struck else self.sound)[image]._replace(slot=Slot(image, batch, place))
+            return (evidence if is_struck else self.sound)[row]._replace(slot=Slot(row, batch, place))
+
+        def fails(rows: list[int], batches: Round, gate: Gate) -> bool:
+            seen = [in_slot(rows[n], len(batch), place) for batch in batches for place, n in enumerate(batch)]
+            return bool(gate.judge_detections([Evidence.of(seen)]).excesses)
 
         for _ in range(draws):
-            drawn = rng.choice(len(evidence), self.images, replace=False).tolist()
-            gate = Gate("fp16", Evidence.of([self.pool.noise[image] for image in drawn]))
-            seen = [
-                Evidence.of(
-                    [in_slot(drawn[n], len(batch), place) for batch in batches for place, n in enumerate(batch)]
-                )
-                for batches in rounds
-            ]
-            failures += bool(gate.decide(seen).failures)
+            drawn = rng.choice(len(evidence) // views, self.images, replace=False)
+            rows = (drawn[:, None] * views + np.arange(views)).ravel().tolist()
+            gate = Gate("fp16", Evidence.of([self.pool.noise[row] for row in rows]))
+            failures += any(fails(rows, batches, gate) for batches in rounds)
         return failures
 
 
@@ -93,7 +92,7 @@ def run_trials(pool: Pool, images: int, draws: int, sound_draws: int) -> Iterato
 
     def trial(damage: Damage, results: list[Detections], draws: int) -> Trial:
         evidence, strikes = pool.compare(results), damage.strikes or (lambda *_: True)
-        struck = [strikes(damage.batch, number % damage.batch) for number in range(len(results))]
+        struck = [strikes(damage.batch, number // pool.views % damage.batch) for number in range(len(results))]
         loss = original_ap - pool.average_precision(
             [r if s else ok for r, ok, s in zip(results, sound, struck, strict=True)]
         )
@@ -101,6 +100,7 @@ def run_trials(pool: Pool, images: int, draws: int, sound_draws: int) -> Iterato
             [e if s else ok for e, ok, s in zip(evidence, drawing.sound, struck, strict=True)]
         ).detections
         estimate = estimate_loss(errors) if errors else np.nan
+        draws = draws if loss >= COSTLY or damage.kind == "sound" else max(draws // 10, 1)
         return Trial(damage.kind, damage.name, loss, estimate, drawing.count_failures(evidence, damage, draws), draws)
 
     sound_variants = {
@@ -109,7 +109,7 @@ def run_trials(pool: Pool, images: int, draws: int, sound_draws: int) -> Iterato
         "FP16 with other weights, a step or two away": pool.run(disturb_weights(2.0**-10)),
     }
     for name, results in sound_variants.items():
-        yield trial(Damage("sound", name, strikes=lambda *_: True), results, sound_draws)
+        yield trial(Damage("sound", name), results, sound_draws)
     for damage in (*output_damages(*pool.telling_classes()), *graph_damages(pool.network)):
         yield trial(damage, list(map(damage.change, sound)) if damage.change else pool.run(damage.edit), draws)
 
@@ -131,7 +131,7 @@ def summary(name: str, trials: Sequence[Trial]) -> list[str]:
 @click.option("--detr", type=PATH, help="What benchmarks/export_detr.py wrote. [default: exported now]")
 @click.option("--photographs", default="coco128", show_default=True, help="The pool's folder, inside --trained.")
 @click.option("--images", default=32, show_default=True, help="The images of each draw.")
-@click.option("--draws", default=200, show_default=True, help="For each damage.")
+@click.option("--draws", default=100, show_default=True, help="For each costly damage. Others get a tenth.")
 @click.option("--sound-draws", default=500, show_default=True, help="For each sound variant.")
 def main(
     models: tuple[str, ...],

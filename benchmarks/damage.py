@@ -27,7 +27,7 @@ class Damage:
     edit: Callable[[Network], None] | None = None
     strikes: Callable[[int, int], bool] | None = None
     """Given a batch size and a place in it, this says whether the image there is damaged. None damages all."""
-    batch: int = 1
+    batch: int = 8
     """AP is measured at this batch size."""
 
 
@@ -38,7 +38,7 @@ def _sides(found: Detections) -> NDArray[np.float64]:
 def _centred(left: float = -1, top: float = -1, right: float = 2, bottom: float = 2) -> Choice:
     def choose(found: Detections) -> NDArray[np.bool_]:
         centres = found.boxes[:, :2] + _sides(found) / 2
-        return ((centres >= (left, top)) & (centres < (right, bottom))).all(1, keepdims=True)
+        return np.asarray(((centres >= (left, top)) & (centres < (right, bottom))).all(1, keepdims=True))
 
     return choose
 

@@ -22,6 +22,7 @@ from detrt.parity.comparer import Comparer
 from detrt.parity.evidence import ImageEvidence, Slot
 from detrt.parity.graph_runner import GraphRunner
 from detrt.parity.reference import record_outputs
+from detrt.parity.samples import make_samples
 from detrt.progress import silent
 from detrt.sources.names import Model
 from detrt.sources.original import open_original
@@ -35,8 +36,11 @@ class Pool:
     def __init__(self, model: Model, options: ModelOptions, images: Path, truth: Truth) -> None:
         """The `truth` numbers the images in the order of their names."""
         original = open_original(model, options, {}, silent)
-        self._reference = original.record(CheckOptions(images=images, samples=MAX_SAMPLES), silent)
-        feeds = self._reference.samples.smallest_feeds(original.inputs)
+        usual = make_samples(original.inputs, original.conventions.preprocessing, CheckOptions(images=images))
+        self.views = usual.views
+        """Each image takes this many rows, as it does in a check with default settings."""
+        self._reference = original.record(CheckOptions(images=images, samples=MAX_SAMPLES), silent, self.views)
+        feeds = usual.smallest_feeds(original.inputs)
         self.network = run_passes(original.network(), [*ATTENTION_PASSES, *optimization_passes(True, "fp16", feeds)])
         self.original = self._read(self._reference.outputs)
         self.noise = self.compare(self._read(self._reference.dithered or []))
@@ -74,8 +78,8 @@ class Pool:
         return [read_batch(image, [size], self._reference.conventions)[0] for image, size in images]
 
     def _score(self, results: Sequence[Detections]) -> Scores:
-        rows = []
-        for number, (found, size) in enumerate(zip(results, self._reference.samples.sizes, strict=True)):
+        rows, images = [], list(zip(results, self._reference.samples.sizes, strict=True))[:: self.views]
+        for number, (found, size) in enumerate(images):
             ranked = found.ranked(len(found.boxes))
             kept = ranked.scores[:, 0] > 0
             xyxy, scores = (

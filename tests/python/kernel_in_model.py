@@ -5,7 +5,7 @@ from contextlib import closing
 import numpy as np
 
 from detrt.graph.operators import Attention
-from detrt.parity.graph_runner import GraphRunner
+from detrt.parity.graph_runner import graph_function
 
 
 def problem_sizes(inputs):
@@ -64,7 +64,7 @@ def with_kernel(network, run_kernel):
             graph.outputs += inputs
     assert layers
     assert not network.attention_nodes
-    run_rest = GraphRunner(network).rounding
+    run_rest = graph_function(network)
 
     def run(feeds):
         batch = len(next(iter(feeds.values())))

@@ -202,7 +202,7 @@ def test_two_sides_that_prepare_images_differently_are_refused(command, demo_onn
 def test_a_name_that_is_not_utf8_works(command, demo_onnx):
     name = os.fsdecode(b"caf\xe9.onnx")
     assert command("swap", demo_onnx, "-o", name).json["output"] == name
-    assert command("parity", name, name, "--save", "kept.npz", "--samples", 1).status == 0
+    assert command("parity", name, demo_onnx, "--save", "kept.npz", "--samples", 1).status == 0
 
 
 def test_an_unforeseen_exception_does_not_look_like_a_failed_check(command, demo_onnx, monkeypatch):

@@ -8,7 +8,7 @@ import pytest
 from detrt.graph.compile import optimization_passes, run_passes
 from detrt.graph.editor import Editor
 from detrt.graph.network import Network
-from detrt.parity.graph_runner import GraphRunner
+from detrt.parity.graph_runner import graph_function
 from models import run_onnx
 
 INPUTS = [np.float32([[1, 2], [3, 5], [7, 11]]) / 3, np.float32([[-1, -2]]) / 3]
@@ -60,5 +60,5 @@ def test_both_branches_keep_their_results_in_either_precision(kind, precision):
     assert network.precision == precision
     for feed in feeds:
         (expected,) = run_onnx(branching_model(), **feed)
-        for actual in (run_onnx(written, **feed)[0], GraphRunner(Network.from_onnx(written)).rounding(feed)["y"]):
+        for actual in (run_onnx(written, **feed)[0], graph_function(Network.from_onnx(written))(feed)["y"]):
             np.testing.assert_allclose(actual, expected, rtol=3e-3, equal_nan=False)

@@ -10,15 +10,18 @@ from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 
 from conftest import ROOT
 from detrt import MachineError
+from detrt.detection.scenes import draw_scene
 from detrt.engine import manifest
 from detrt.engine.rebuild import rebuild_command
 from detrt.system.child_process import in_child
 from detrt.system.machine import find_gpu
+from faults import change_output, with_fault
 from models import export_transformers, operators, shift_half_a_pixel
 
 pytestmark = [
@@ -46,13 +49,8 @@ def test_demo_gives_an_engine_a_manifest_and_what_a_jetson_needs(command):
     assert made.description.class_names == ("disc", "square", "triangle")
     assert (made.check.passed, made.check.checked) == (True, "graph")
     assert "PyTorch" in made.check.against
-    assert [(step.method, step.batch) for step in made.check.steps] == [
-        ("sets", 1),
-        ("pinned", 1),
-        ("sets", 4),
-        ("pinned", 4),
-    ]
-    assert sum(step.comparison.matched for step in made.check.steps) >= 8
+    assert ([step.batch for step in made.check.steps], made.check.verdict) == ([1, 2, 3, 4, 5], "passed")
+    assert sum(step.matched for step in made.check.steps) >= made.check.detections >= 50
     assert list(Path(os.environ["XDG_CACHE_HOME"]).glob("detrt/timing/*.cache"))
 
     before = files()
@@ -142,7 +140,23 @@ def test_a_failed_check_writes_nothing(command, monkeypatch):
     result = command("build", "demo", "-o", "demo.engine")
     assert result.status == 1
     assert "are missing" in result.json["error"]
+    assert (result.json["check"]["verdict"], result.json["check"]["checked"]) == ("failed", "graph")
     assert files() == {}
+
+
+def test_a_kept_graph_is_never_its_own_original(command, demo_onnx):
+    assert command("build", demo_onnx, "-o", "m.engine").status == 0
+    kept = Path("m.engine.swapped.onnx")
+    with_fault(kept, lambda graph: change_output(graph, 1, "Mul", 1.2), kept)
+    draw_scene(np.random.default_rng(0)).image.save("scene.png")
+    before = files()
+    assert command("build", kept, "-o", "m.engine").status == 1
+    for option in (["--images", "."], ["--samples", 4]):
+        result = command("build", kept, "-o", "m.engine", *option)
+        assert (result.status, "start from the original" in result.json["error"]) == (2, True)
+    assert files() == before
+    result = command("build", kept.rename("renamed.onnx"), "-o", "m.engine", "--images", ".")
+    assert (result.status, "cannot be its own original" in result.json["error"]) == (2, True)
 
 
 def test_the_plugin_cannot_be_had_without_tensorrt(command, demo_onnx):

@@ -4,6 +4,7 @@ import json
 import shutil
 from importlib.util import find_spec
 
+import numpy as np
 import onnx
 import pytest
 
@@ -12,8 +13,9 @@ from conftest import ROOT
 from detrt import InputError
 from detrt.engine import manifest
 from detrt.graph.compile import read_network
-from detrt.parity import reference
+from detrt.parity import reference_file
 from detrt.sources.conventions import with_options
+from faults import change_output, with_fault
 
 SAMPLES = ROOT / "tests/formats/1"
 GRAPH, DATA = SAMPLES / "tiny.engine.swapped.onnx", SAMPLES / "tiny.engine.reference.npz"
@@ -29,9 +31,15 @@ def test_the_swapped_file_opens():
 
 
 def test_the_reference_data_opens():
-    stored = reference.load(DATA)
-    assert (stored.samples.batched["images"].shape, stored.selection.shape) == ((2, 3, 8, 8), (2, 3))
-    assert list(stored.outputs) == ["logits", "pred_boxes"]
+    stored, raw = reference_file.load(DATA), np.load(DATA)
+    assert np.array_equal(stored.samples.batched["images"], raw["batched/images"])
+    for name in ("logits", "pred_boxes"):
+        assert np.array_equal(np.vstack([image[name] for image in stored.outputs]), raw[f"outputs/{name}"])
+
+
+def test_the_reference_data_still_fails_a_fault(tmp_path):
+    faulty = with_fault(GRAPH, lambda graph: change_output(graph, 1, "Mul", 1.2), tmp_path / "faulty.onnx")
+    assert not detrt.check_parity(DATA, faulty).passed
 
 
 def test_stored_nodes_mean_what_they_meant(tmp_path):
@@ -72,8 +80,18 @@ def test_the_manifest_opens_whole_and_a_newer_one_is_named(tmp_path):
     engine = shutil.copytree(SAMPLES, tmp_path / "copy") / "tiny.engine"
     fields = json.loads(manifest.path_beside(engine).read_text())
     manifest.save(manifest.load(engine), engine)
-    with_empty_additions = fields | {"refusals": [], "description": fields["description"] | {"origins": {}}}
-    assert json.loads(manifest.path_beside(engine).read_text()) == with_empty_additions
+    migrated = json.loads(manifest.path_beside(engine).read_text())
+    assert migrated["check"]["format_1"] == fields["check"]
+    assert [migrated["check"][name] for name in ("passed", "verdict")] == [True, "inconclusive"]
+    additions = {
+        "refusals": [],
+        "graph_check": None,
+        "float_precision": "fp16",
+        "format": 2,
+        "check": migrated["check"],
+    }
+    assert migrated == fields | additions | {"description": fields["description"] | {"origins": {}}}
+    assert manifest.load(engine).check.steps[1].batch == 2
     manifest.path_beside(engine).write_text(json.dumps({"format": manifest.FORMAT + 1}))
     with pytest.raises(InputError, match="newer detrt"):
         manifest.load(engine)

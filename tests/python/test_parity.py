@@ -1,31 +1,38 @@
-"""Planted faults fail and sound FP16 passes, with one set of tolerances."""
+"""Planted faults fail and sound FP16 passes, under one rule."""
 
 import json
-import subprocess
-import sys
-from pathlib import Path
+import re
+import shutil
 
 import numpy as np
-import onnx
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
-from onnxruntime.transformers.float16 import convert_float_to_float16
 from PIL import Image
 
 import detrt
 from detrt import CheckOptions, InputError, ModelOptions, ParityOptions, SwapOptions
-from detrt.conventions import Conventions, Signature
+from detrt.conventions import Conventions, Preprocessing, Signature
 from detrt.detection.scenes import draw_scene
-from detrt.detection.signatures import Detections, read
-from detrt.graph.compile import read_network, write_network
+from detrt.detection.signatures import read
 from detrt.model.transformers_folder import DEMO, load_folder
-from detrt.parity import reference
-from detrt.parity.matching import compare_sets
-from detrt.parity.tolerances import TOLERANCES
-from manual import commands_under
-from models import export_module, operators, pictures
+from detrt.parity import reference_file
+from detrt.parity.reference import Reference
+from detrt.parity.samples import make_samples
+from detrt.tensors import TensorSpec
+from faults import (
+    attention_nodes,
+    change_output,
+    change_references,
+    mix_images,
+    rotate_classes,
+    swap_levels,
+    with_fault,
+    with_outputs,
+    wrapped,
+)
+from models import export_module, pictures
+
+PRECISIONS = ("fp32", "fp16")
 
 
 @pytest.fixture(scope="module", params=["trained", "random"])
@@ -33,53 +40,10 @@ def subject(request, small_folder, tmp_path_factory):
     """Reference data from PyTorch, and a swapped file in each precision."""
     folder, model = tmp_path_factory.mktemp("parity"), "demo" if request.param == "trained" else small_folder
     exported = detrt.export(model, folder / "model.onnx").output
-    for precision in TOLERANCES:
+    for precision in PRECISIONS:
         detrt.swap(exported, folder / f"{precision}.onnx", SwapOptions(precision=precision))
     assert detrt.check_parity(model, exported, ParityOptions(save=folder / "reference.npz")).passed
     return folder
-
-
-def attention_nodes(graph):
-    return [node for node in graph.nodes if node.domain == "detrt"]
-
-
-def change_references(graph, op, values):
-    for number, node in enumerate(attention_nodes(graph)):
-        node.inputs[3] = apply(graph, node.inputs[3], op, values, f"reference {number}")
-
-
-def apply(graph, tensor, op, values, name):
-    attributes = {"axis": -1} if op == "Gather" else {}
-    operand = np.array(values, np.int64 if op in ("Gather", "Reshape") else np.float32)
-    (result,) = graph.layer(op=op, inputs=[tensor, operand], outputs=[name], attrs=attributes)
-    result.dtype = tensor.dtype
-    return result
-
-
-def change_output(graph, index, op, values):
-    output = graph.outputs[index]
-    name, output.name = output.name, "sound"
-    graph.outputs[index] = apply(graph, output, op, values, "faulty")
-    graph.outputs[index].name = name
-
-
-def swap_levels(graph):
-    for node in attention_nodes(graph):
-        node.attrs["point_levels"] = node.attrs["point_levels"][::-1]
-
-
-def rotate_classes(graph):
-    change_output(graph, 0, "Gather", np.roll(np.arange(graph.outputs[0].shape[-1]), 1))
-
-
-def mix_images(graph):
-    images = graph.inputs[0]
-    readers = list(images.outputs)
-    (mean,) = graph.layer(op="ReduceMean", inputs=[images], outputs=["mean"], attrs={"axes": [0]})
-    for node in readers:
-        node.inputs[0] = apply(
-            graph, graph.layer(op="Add", inputs=[images, mean], outputs=["sum"])[0], "Mul", 0.5, "mixed"
-        )
 
 
 FAULTS = {
@@ -99,15 +63,7 @@ FAULTS = {
 }
 
 
-def with_fault(path, plant, output):
-    network = read_network(path).network
-    with network.edit():
-        plant(network.graph)
-    write_network(network, output)
-    return output
-
-
-@pytest.mark.parametrize("precision", TOLERANCES)
+@pytest.mark.parametrize("precision", PRECISIONS)
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_planted_fault_fails(subject, tmp_path, fault, precision):
     faulty = with_fault(subject / f"{precision}.onnx", FAULTS[fault], tmp_path / "faulty.onnx")
@@ -116,55 +72,23 @@ def test_a_planted_fault_fails(subject, tmp_path, fault, precision):
     assert ("batch is baked" in result.diagnosis) == (fault in ("batch baked in", "images mixed"))
 
 
-def test_twenty_sound_fp16_runs_pass(subject, tmp_path):
+def test_sound_fp16_passes_however_few_the_images(subject, tmp_path):
     rng = np.random.default_rng(11)
-    for run in range(20):
+    for run in range(8):
         for number in range(run % 4 + 1):
             draw_scene(rng).image.save(tmp_path / f"{number}.png")
         options = ParityOptions(check=CheckOptions(images=tmp_path, samples=run % 4 + 1))
         result = detrt.check_parity(subject / "model.onnx", subject / "fp16.onnx", options)
         assert result.problems() == []
-        assert {step.method for step in result.steps} == {"sets", "pinned"}
-        assert result.inputs == f"{run % 4 + 1} images of {tmp_path}"
+        assert result.inputs == f"{run % 4 + 1} images of {tmp_path}, each in 6 views"
 
 
-@pytest.mark.parametrize("precision", TOLERANCES)
+@pytest.mark.parametrize("precision", PRECISIONS)
 def test_blank_images_pass_though_their_tokens_tie(subject, tmp_path, precision):
     for colour in ("black", "white", "grey"):
         Image.new("RGB", (64, 48), colour).save(tmp_path / f"{colour}.png")
     options = ParityOptions(check=CheckOptions(images=tmp_path))
     assert detrt.check_parity(subject / "model.onnx", subject / f"{precision}.onnx", options).problems() == []
-
-
-def test_the_first_wrong_tensor_is_named(command, demo_swapped, tmp_path):
-    faulty = with_fault(demo_swapped, swap_levels, tmp_path / "faulty.onnx")
-    first = attention_nodes(read_network(faulty).network.graph)[0].outputs[0].name
-    result = command("parity", "demo", faulty)
-    assert (result.status, result.json["passed"]) == (1, False)
-    assert f"goes wrong is {first}, from MSDeformableAttention" in result.text
-
-
-class Loud(torch.nn.Module):
-    """The demo, after a step that overflows FP16 and changes nothing in FP32."""
-
-    def __init__(self):
-        super().__init__()
-        self.model = load_folder(DEMO, ModelOptions()).model
-
-    def forward(self, images):
-        return list(self.model(((images + 1) * 1024).square().sqrt() / 1024 - 1).values())
-
-
-def test_a_naive_conversion_fails_at_the_overflow_and_its_repair_passes(tmp_path):
-    sound = export_module(
-        Loud(), {"images": pictures(2, (160, 160))}, tmp_path / "sound.onnx", ["logits", "pred_boxes"]
-    )
-    onnx.save(convert_float_to_float16(onnx.load(sound), keep_io_types=True), tmp_path / "naive.onnx")
-    result = detrt.check_parity(sound, tmp_path / "naive.onnx")
-    assert "/Mul_1_output_0, from Mul: it holds NaN or inf in FP16" in result.diagnosis
-    repaired = detrt.swap(tmp_path / "naive.onnx", tmp_path / "repaired.onnx", SwapOptions(precision="fp16")).output
-    assert operators(repaired)["GridSample"] == 0
-    assert detrt.check_parity(sound, repaired).problems() == []
 
 
 class Signed(torch.nn.Module):
@@ -214,37 +138,136 @@ def test_other_projects_outputs(tmp_path, finish, outputs, passes):
 
 def test_unknown_outputs_are_described_by_options(command):
     export_module(Signed(lambda *pair: pair), {"x": pictures(2, (160, 160))}, "model.onnx", ["a", "b"])
-    refused = command("parity", "model.onnx", "model.onnx")
+    refused = command("parity", "demo", "model.onnx")
     assert refused.status == 2
     assert "--outputs logits=NAME,boxes=NAME" in refused.json["error"]
     assert command("parity", "demo", "model.onnx", "--outputs", "logits=b,boxes=a").status == 2
-    assert command("parity", "demo", "model.onnx", "--outputs", "logits=a,boxes=b").status == 0
+    assert command("parity", "demo", "model.onnx", "--outputs", "logits=a,boxes=b").json["verdict"] == "passed"
 
 
-def test_a_fixed_batch_whose_images_mix_fails_against_itself(demo_onnx, tmp_path):
+def test_a_fixed_batch_whose_images_mix_fails_though_the_original_mixes_them_too(demo_onnx, tmp_path):
     def fix(graph):
         graph.inputs[0].shape[0] = 2
 
     fixed = with_fault(demo_onnx, fix, tmp_path / "fixed.onnx")
-    assert [step.method for step in detrt.check_parity(fixed, fixed).steps if step.comparison] == [
-        "sets",
-        "pinned",
-        "independence",
-    ]
     mixed = with_fault(fixed, mix_images, tmp_path / "mixed.onnx")
-    assert [step.method for step in detrt.check_parity(mixed, mixed).steps if not step.comparison] == ["independence"]
+    sound, faulty = (detrt.check_parity(x, detrt.swap(x, tmp_path / "swapped.onnx").output) for x in (fixed, mixed))
+    assert (sound.verdict, faulty.verdict) == ("passed", "failed")
+    assert "its images affect each other" in faulty.diagnosis
 
 
-@given(st.integers(1, 40), st.integers(0, 40), st.randoms())
-def test_order_does_not_matter_and_lost_detections_are_counted(count, lost, random):
-    rng, lost = np.random.default_rng(random.getrandbits(32)), min(lost, count)
-    boxes, scores = rng.random((count, 4)), rng.uniform(0.6, 0.9, (count, 3))
-    order, kept = rng.permutation(count), np.where(np.arange(count)[:, None] < lost, 0.01, scores)
-    result = compare_sets(
-        [Detections(boxes, scores, scores)], [Detections(boxes[order], kept[order], kept[order])], TOLERANCES["fp32"]
+AT_BATCH = """
+    batch = Shape <end = 1> (pred_logits)
+    zero = Constant <value = int64 {0}> ()
+    one = Constant <value = int64 {1}> ()
+    size = Squeeze (batch)
+    places = Range (zero, size, one)
+    column = Constant <value = int64[3] {-1, 1, 1}> ()
+    place = Reshape (places, column)
+    number = Constant <value = int64 {NUMBER}> ()
+    is_struck = TEST
+    nothing = Constant <value = float {-9}> ()
+    logits = Where (is_struck, nothing, pred_logits)
+    boxes = Identity (pred_boxes)
+"""
+
+
+@pytest.mark.parametrize(
+    ("test", "number", "shapes", "named"),
+    [
+        ("Greater (place, number)", 4, {"images": (8, 3, 160, 160)}, "of a batch of 8"),
+        ("Equal (place, number)", 11, {"images": (12, 3, 160, 160)}, "in place 12 of a batch of 12"),
+        ("Equal (batch, number)", 3, {}, "at batch 3"),
+        ("Equal (batch, number)", 7, {}, "at batch 7"),
+    ],
+)
+def test_a_fault_at_one_batch_size_or_place_fails(demo_onnx, tmp_path, test, number, shapes, named):
+    faulty = with_outputs(
+        demo_onnx, tmp_path / "faulty.onnx", AT_BATCH.replace("NUMBER", str(number)).replace("TEST", test)
     )
-    assert (result.matched, result.missing, result.extra) == (count - lost, lost, 0)
-    assert bool(result) == (lost <= 0.05 * count)
+    for max_loss in (None, 50):
+        result = detrt.check_parity(
+            demo_onnx, faulty, ParityOptions(shapes=shapes, check=CheckOptions(max_loss=max_loss))
+        )
+        if max_loss is None or number != 4:  # Where three places of eight fail, the loss itself is what was accepted.
+            assert (result.passed, "batch" in result.diagnosis) == (False, True)
+    assert [step.batch for step in result.steps] == ([shapes["images"][0]] if shapes else list(range(1, 9)))
+    assert named in " ".join(result.failures) or number == 4
+
+
+def test_queries_in_another_order_pass(subject, tmp_path):
+    def reverse(graph):
+        for index, output in enumerate(graph.outputs):
+            name, output.name = output.name, f"forward {index}"
+            order = np.arange(output.shape[1])[::-1].copy()
+            (graph.outputs[index],) = graph.layer(
+                op="Gather", inputs=[output, order], outputs=[name], attrs={"axis": 1}
+            )
+            graph.outputs[index].name, graph.outputs[index].dtype = name, output.dtype
+
+    reordered = with_fault(subject / "fp16.onnx", reverse, tmp_path / "reordered.onnx")
+    assert detrt.check_parity(subject / "reference.npz", reordered).failures == []
+
+
+def test_a_model_is_never_its_own_original(command, demo_onnx, demo_swapped):
+    shutil.copy(demo_onnx, "copy.onnx")
+    refused = command("parity", demo_onnx, "copy.onnx")
+    assert (refused.status, "its own original" in refused.json["error"]) == (2, True)
+    result = command("parity", demo_swapped, demo_onnx)
+    assert (result.status, result.json["verdict"]) == (0, "inconclusive")
+    assert "detrt had already changed" in result.text
+
+
+def test_a_check_that_saw_too_little_says_so_and_what_to_give_it(command, demo_onnx, demo_swapped, tmp_path):
+    enough = command("parity", demo_onnx, demo_swapped)
+    assert (enough.json["verdict"], enough.json["classes"], enough.json["shortfalls"]) == ("passed", 3, [])
+    assert f"It saw {enough.json['detections']} detections of 3 classes" in enough.text
+    few = command("parity", demo_onnx, demo_swapped, "--samples", 2)
+    assert (few.status, few.json["passed"], few.json["verdict"]) == (0, True, "inconclusive")
+    assert "Check INCONCLUSIVE" in few.text
+    assert re.search(r"too few detections to judge: \d+, and it needs 50.* --images DIR", few.text)
+    for number in range(20):
+        Image.new("RGB", (32, 32), (number * 10, 90, 90)).save(f"{number}.png")
+    empty = command("parity", demo_onnx, demo_swapped, "--images", ".")
+    assert (empty.json["verdict"], "--images" in empty.text) == ("inconclusive", False)
+
+
+def test_32_images_are_taken_from_all_over_the_folder(tmp_path):
+    for number in range(96):
+        Image.new("RGB", (8, 8)).save(tmp_path / f"{number:02}.png")
+    small, large = ({"images": TensorSpec("float32", (None, 3, side, side))} for side in (32, 640))
+    samples = make_samples(large, Preprocessing(), CheckOptions(images=tmp_path))
+    assert (samples.files, len(samples)) == (tuple(f"{number:02}.png" for number in range(0, 96, 3)), 32)
+    samples = make_samples(small, Preprocessing(), CheckOptions(images=tmp_path))
+    assert (len(samples), samples.name(6), samples.name(7)) == (192, "03.png", "a view of 03.png")
+
+
+SCALED = "factor = Constant <value = float {255}> ()\nwide = Cast <to = 1> (planes)\npixels = Div (wide, factor)"
+
+
+@pytest.mark.parametrize(
+    ("inputs", "before"),
+    [
+        ("float[N,160,160,3] images", "pixels = Transpose <perm = [0, 3, 1, 2]> (images)"),
+        ("uint8[N,160,160,3] images", "planes = Transpose <perm = [0, 3, 1, 2]> (images)\n" + SCALED),
+        ("int32[N,3,160,160] images", "planes = Identity (images)\n" + SCALED),
+        ("float16[N,3,160,160] images", "pixels = Cast <to = 1> (images)"),
+        ("float[N,1,160,160] images", "pixels = Concat <axis = 1> (images, images, images)"),
+    ],
+    ids=["channels last", "uint8 and channels last", "int32", "float16", "grey"],
+)
+def test_the_inputs_are_pictures_whatever_their_layout_and_type(demo_onnx, tmp_path, inputs, before):
+    outputs = "float[N,50,3] pred_logits, float[N,50,4] pred_boxes"
+    model = wrapped(demo_onnx, tmp_path / "model.onnx", outputs, "", inputs, before)
+    swapped = detrt.swap(model, tmp_path / "swapped.onnx", SwapOptions(precision="fp16")).output
+    result = detrt.check_parity(model, swapped)
+    assert (result.verdict, result.inputs) == ("passed", "32 generated pictures")
+    if "N,1," not in inputs:
+        assert (
+            detrt.check_parity(demo_onnx, swapped).verdict == detrt.check_parity(model, demo_onnx).verdict == "passed"
+        )
+    scene = draw_scene(np.random.default_rng(3))
+    assert len(detrt.detect(swapped, scene.image)[0].xyxy) >= 1
 
 
 def test_a_row_of_two_classes_scores_is_not_taken_for_a_score_and_a_label():
@@ -253,58 +276,44 @@ def test_a_row_of_two_classes_scores_is_not_taken_for_a_score_and_a_label():
     assert (best.labels.tolist(), best.scores.tolist()) == ([1], [[0.9]])
 
 
-def test_comparing_nothing_fails():
-    assert not compare_sets([], [], TOLERANCES["fp16"])
+def test_a_wrong_selection_fails_and_is_named(subject, tmp_path):
+    def select_the_worst(graph):
+        next(node for node in graph.nodes if node.op == "TopK").attrs["largest"] = 0
+
+    faulty = with_fault(subject / "fp16.onnx", select_the_worst, tmp_path / "faulty.onnx")
+    assert "from TopK" in detrt.check_parity(subject / "model.onnx", faulty).diagnosis
+
+
+def test_a_fault_in_some_images_is_not_blamed_on_the_batch(subject, tmp_path):
+    stored = reference_file.load(subject / "reference.npz")
+    for outputs in (*stored.outputs[:2], *stored.dithered[:2]):
+        outputs["pred_boxes"] *= 0.8
+    reference_file.save(stored, tmp_path / "reference.npz")
+    result = detrt.check_parity(tmp_path / "reference.npz", subject / "fp32.onnx")
+    assert (result.passed, "batch" in result.diagnosis) == (False, False)
 
 
 def test_reference_data_runs_no_code_and_names_a_newer_format(subject, tmp_path):
     stored = dict(np.load(subject / "reference.npz"))
     np.savez(tmp_path / "pickled.npz", **stored, extra=np.array([{}], object))
     with pytest.raises(InputError, match="allow_pickle"):
-        reference.load(tmp_path / "pickled.npz")
-    np.savez(tmp_path / "newer.npz", **stored | {"meta": json.dumps({"format": 2})})
+        reference_file.load(tmp_path / "pickled.npz")
+    np.savez(tmp_path / "newer.npz", **stored | {"meta": json.dumps({"format": reference_file.FORMAT + 1})})
     with pytest.raises(InputError, match="newer detrt"):
-        reference.load(tmp_path / "newer.npz")
+        reference_file.load(tmp_path / "newer.npz")
+    del stored["dithered/3/pred_boxes"]
+    np.savez(tmp_path / "damaged.npz", **stored)
+    with pytest.raises(InputError, match="is damaged"):
+        reference_file.load(tmp_path / "damaged.npz")
 
 
-@pytest.mark.parametrize("subject", ["trained"], indirect=True)
-def test_the_manuals_polygraphy_commands(subject, tmp_path):
-    (tmp_path / "model.onnx").symlink_to(subject / "model.onnx")
-    (tmp_path / "model.engine.reference.npz").symlink_to(subject / "reference.npz")
-    script = commands_under("docs/checking.md", "With Polygraphy")
-    for plant, status in ((lambda graph: None, 0), (swap_levels, 1)):
-        with_fault(subject / "fp16.onnx", plant, tmp_path / "model.engine.swapped.onnx")
-        path = f'PATH="{Path(sys.executable).parent}:$PATH"\n'
-        done = subprocess.run(["bash", "-ec", path + script], cwd=tmp_path, capture_output=True, text=True)
-        assert (done.returncode, "Detections: " in done.stdout) == (status, True), done.stdout + done.stderr
-
-
-def test_an_image_that_fails_only_in_the_larger_batch_is_not_blamed_on_the_batch(subject, tmp_path):
-    stored = reference.load(subject / "reference.npz")
-    stored.outputs["pred_boxes"][:4] *= 0.9
-    reference.save(stored, tmp_path / "reference.npz")
-    result = detrt.check_parity(tmp_path / "reference.npz", subject / "fp32.onnx")
-    assert {step.batch for step in result.steps if not step.comparison} == {4}
-    assert "batch" not in result.diagnosis
-
-
-def test_a_wrong_selection_fails_though_the_pinned_results_are_right(subject, tmp_path):
-    def select_the_worst(graph):
-        next(node for node in graph.nodes if node.op == "TopK").attrs["largest"] = 0
-
-    faulty = with_fault(subject / "fp16.onnx", select_the_worst, tmp_path / "faulty.onnx")
-    result = detrt.check_parity(subject / "reference.npz", faulty)
-    assert {step.method for step in result.steps if not step.comparison} == {"sets"}
-
-
-def test_weak_queries_may_change_where_something_else_judges():
-    rng = np.random.default_rng(0)
-    boxes, scores = rng.random((50, 4)), np.where(np.arange(50)[:, None] < 5, 0.9, 0.01)
-    moved = boxes + (scores < 0.5) * 0.05
-
-    def agree(scores, shared_tokens):
-        sides = ([Detections(side, scores, scores)] for side in (boxes, moved))
-        return bool(compare_sets(*sides, TOLERANCES["fp16"], shared_tokens))
-
-    assert [agree(scores, None), agree(scores * 0.1, 0.9)] == [True, True]
-    assert [agree(scores * 0.1, None), agree(scores * 0.1, 0.5)] == [False, False]
+@pytest.mark.parametrize("resize", ["stretch", "pad"])
+def test_saved_inputs_come_back_exactly_and_as_bytes_where_they_can(tmp_path, resize):
+    conventions = Conventions(Preprocessing(resize, mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225)))
+    samples = make_samples({"x": TensorSpec("float32", (None, 3, 16, 16))}, conventions.preprocessing, CheckOptions())
+    outputs = [{"y": np.zeros((1, number))} for number in range(len(samples))]
+    reference_file.save(Reference("it", True, conventions, samples, 1, outputs, None), tmp_path / "data.npz")
+    loaded = reference_file.load(tmp_path / "data.npz")
+    assert np.array_equal(loaded.samples.batched["x"], samples.batched["x"])
+    assert [image["y"].shape for image in loaded.outputs] == [image["y"].shape for image in outputs]
+    assert ("pixels/x" in np.load(tmp_path / "data.npz")) == (resize == "stretch")

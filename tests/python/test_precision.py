@@ -14,7 +14,7 @@ from detrt.graph.network import Network
 from detrt.graph.nodes import is_float
 from detrt.graph.passes.precision import choose_types
 from detrt.model.attention import MSDeformableAttention
-from detrt.parity.graph_runner import GraphRunner
+from detrt.parity.graph_runner import graph_function
 from detrt.progress import silent
 from models import export_module, export_transformers, pictures
 
@@ -74,7 +74,7 @@ def test_fp32_undoes_fp16(demo_swapped):
     wide = typed(half, "fp32")
     assert wide.precision == "fp32"
     feeds = {"images": pictures(1, (160, 160)).numpy()}
-    expected, actual = (GraphRunner(model).as_original()(feeds)["pred_boxes"] for model in (half, wide))
+    expected, actual = (graph_function(model, "exact")(feeds)["pred_boxes"] for model in (half, wide))
     assert np.abs(expected - actual).max() <= 1e-5
 
 
@@ -102,7 +102,7 @@ def test_rounding_fails_a_naive_conversion_and_passes_ours(centred, axis, tmp_pa
     assert ours.precision == naive.precision == "fp16"
 
     def error(model, x):
-        return np.abs(GraphRunner(model).rounding({"x": x.numpy()})["y"] - expected).max()
+        return np.abs(graph_function(model)({"x": x.numpy()})["y"] - expected).max()
 
     assert error(ours, x) <= 5e-3
     assert error(naive, x.half()) > 0.1
@@ -122,7 +122,16 @@ def test_a_tensor_that_overflows_stays_fp32_and_is_listed(tmp_path):
     assert result.report.overflowing == ["/1/MatMul_output_0"]
     matmuls = [node for node in result.graph.nodes if node.op == "MatMul"]
     assert [str(node.inputs[1].dtype) for node in matmuls] == ["float16", "float32", "float32", "float16"]
-    np.testing.assert_allclose(GraphRunner(result).rounding({"x": x.numpy()})["y"], module(x), atol=0.2)
+    np.testing.assert_allclose(graph_function(result)({"x": x.numpy()})["y"], module(x), atol=0.2)
+
+
+@torch.no_grad()
+def test_a_tensor_stays_fp32_if_other_images_could_take_it_past_fp16(tmp_path):
+    """On trained detectors, photographs took tensors to 7.3 times their peak on generated pictures."""
+    module, x = torch.nn.Sequential(*(torch.nn.Linear(1, 1, bias=False) for _ in range(2))), torch.ones(4, 1)
+    module[0].weight[:], module[1].weight[:] = 9000, 1e-3
+    result = typed(load(export_module(module, {"x": x}, tmp_path / "model.onnx", ["y"])), "fp16", x=x)
+    np.testing.assert_allclose(graph_function(result)({"x": 10 * x.numpy()})["y"], 90, rtol=1e-3)
 
 
 class WideMap(MSDeformableAttention):
@@ -139,5 +148,5 @@ def test_locations_on_a_wide_map_stay_exact(tmp_path):
     wide = export_module(module, inputs, tmp_path / "wide.onnx", ["y"])
     ours = load(detrt.swap(wide, tmp_path / "ours.onnx", SwapOptions(precision="fp16")).output)
     naive = Network.from_onnx(convert_float_to_float16(onnx.load(wide), keep_io_types=True))
-    assert np.abs(GraphRunner(ours).rounding(feeds)["y"] - expected).max() <= 0.01
-    assert np.abs(GraphRunner(naive).rounding(feeds)["y"] - expected).max() > 0.1
+    assert np.abs(graph_function(ours)(feeds)["y"] - expected).max() <= 0.01
+    assert np.abs(graph_function(naive)(feeds)["y"] - expected).max() > 0.1

@@ -12,7 +12,7 @@ from detrt.graph.compile import ATTENTION_PASSES, optimization_passes, read_netw
 from detrt.graph.network import Network
 from detrt.model.attention import MSDeformableAttention
 from detrt.model.decoder import inverse_sigmoid
-from detrt.parity.graph_runner import GraphRunner
+from detrt.parity.graph_runner import graph_function
 from models import R18, assert_close, export_module, export_transformers, operators, run_onnx, transformers_model
 
 
@@ -166,7 +166,7 @@ def test_a_query_with_no_key_still_gives_zero_once_its_guard_has_moved(opset, tm
     exported = export_module(MaskedAttention(), inputs, tmp_path / "model.onnx", ["y"], opset=opset)
     network = run_passes(read_network(exported).network, optimization_passes(False, "fp16", []))
     assert (operators(exported)["IsNaN"], operators(network.to_onnx())["IsNaN"]) == (1, 0)
-    (result,) = GraphRunner(network).rounding({name: x.numpy() for name, x in inputs.items()}).values()
+    (result,) = graph_function(network)({name: x.numpy() for name, x in inputs.items()}).values()
     assert_close([result], run_onnx(exported, **inputs), 1e-2)
     assert not result[1, 0, 2].any()
 

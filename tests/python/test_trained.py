@@ -19,10 +19,12 @@ from conftest import ROOT
 from detrt.detection.signatures import read_batch
 from detrt.engine import manifest
 from detrt.graph.compile import read_network
+from detrt.graph.editor import Editor
 from detrt.model.kernel_library import KernelLibrary
 from detrt.progress import silent
 from detrt.sources.original import open_original
 from detrt.system.machine import find_gpu
+from faults import with_fault
 from kernel_in_model import run_on_cpu, run_on_gpu, with_kernel
 from native import built_library
 
@@ -60,7 +62,7 @@ def photographs(trained):
 @pytest.fixture(scope="module")
 def reference(model, photographs):
     original = open_original(model, detrt.ModelOptions(), {}, silent)
-    return original.record(detrt.CheckOptions(images=photographs, samples=PHOTOGRAPHS), silent)
+    return original.record(detrt.CheckOptions(images=photographs, samples=PHOTOGRAPHS), silent, views=1)
 
 
 @pytest.fixture(scope="module")
@@ -92,8 +94,11 @@ def agreeing_share(reference, run, precision):
     """Return the share of both sides' detections that the other side has too. NaN agrees with nothing."""
     (min_iou, max_score_error, _), samples = LIMITS[precision], reference.samples
     results = [run(samples.feeds(images)) for images in samples.batches(2)]
-    outputs = {name: np.concatenate([result[name] for result in results]) for name in reference.outputs}
-    sides = (read_batch(side, samples.sizes, reference.conventions) for side in (reference.outputs, outputs))
+    joined = (
+        {name: np.concatenate([part[name] for part in side]) for name in results[0]}
+        for side in (reference.outputs, results)
+    )
+    sides = (read_batch(side, samples.sizes, reference.conventions) for side in joined)
     agreeing = total = 0
     for expected, actual in zip(*sides, strict=True):
         agree = (iou(expected.boxes, actual.boxes) >= min_iou) & (expected.labels[:, None] == actual.labels)
@@ -133,7 +138,7 @@ def test_the_main_job_keeps_the_ap(model, size, trained, photographs, tmp_path):
     arguments = [model, "-o", engine, "--images", trained / "coco50/images"]
     subprocess.run([sys.executable, ROOT / "scripts/build_engine.py", *arguments], check=True)
     built = manifest.load(engine)
-    assert (built.precision, built.attention_nodes, built.check.passed) == ("fp16", 3, True)
+    assert (built.precision, built.attention_nodes, built.check.verdict) == ("fp16", 3, "passed")
     assert len(built.overflowing) == (size == "femto")  # One of its self-attention's matmuls overflows FP16.
 
     result = engine if built.check.checked == "engine" else manifest.kept_files(engine)[0]
@@ -141,3 +146,36 @@ def test_the_main_job_keeps_the_ap(model, size, trained, photographs, tmp_path):
     before, after = (100 * each.metrics["AP"] for each in scores.models)
     assert abs(before - ORIGINAL_AP[size]) <= 0.05
     assert after >= before - MAX_AP_LOSS
+
+
+@pytest.fixture(scope="module")
+def femto(trained, tmp_path_factory):
+    """The original, and its FP16 graph with types that were chosen on generated pictures."""
+    model = trained / "deimv2_hgnetv2_femto_coco.onnx"
+    return model, detrt.swap(
+        model, tmp_path_factory.mktemp("femto") / "a.onnx", detrt.SwapOptions(precision="fp16")
+    ).output
+
+
+def test_types_from_generated_pictures_hold_on_photographs_which_alone_can_judge(femto, photographs):
+    assert detrt.check_parity(*femto).verdict == "inconclusive"
+    result = detrt.check_parity(*femto, detrt.ParityOptions(check=detrt.CheckOptions(images=photographs)))
+    assert (result.verdict, result.inputs) == ("passed", f"32 images of {photographs}, each in 4 views")
+
+
+def test_losing_the_bottom_fifth_fails_and_its_loss_is_estimated(femto, photographs, tmp_path):
+    def lose_the_bottom(graph):
+        named, sizes = {tensor.name: tensor for tensor in graph.outputs}, graph.inputs[1]
+        editor, scores = Editor(graph), named["scores"]
+        edges = editor.add("Gather", [named["boxes"], editor.integers([1, 3])], axis=2)
+        centres = editor.add("MatMul", [edges, editor.constant(np.float32([0.5, 0.5]) / np.float32(0.8))])
+        heights = editor.cast(editor.add("Gather", [sizes, editor.integers([1])], axis=1), np.float32)
+        is_kept = editor.variable(bool)
+        editor.add("Less", [centres, heights], is_kept)
+        editor.add("Mul", [editor.detach(scores), editor.cast(is_kept, np.float32)], scores)
+
+    faulty = with_fault(femto[1], lose_the_bottom, tmp_path / "faulty.onnx")
+    result = detrt.check_parity(femto[0], faulty, detrt.ParityOptions(check=detrt.CheckOptions(images=photographs)))
+    assert (result.passed, "from the top" in result.failures[0]) == (False, True)
+    assert "goes wrong is scores, from Mul" in result.diagnosis
+    assert result.loss.estimated > 1

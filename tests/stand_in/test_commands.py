@@ -19,10 +19,10 @@ from detrt.detection.images import preprocess
 from detrt.detection.scenes import draw_scene
 from detrt.graph.compile import read_network
 from detrt.model.kernel_library import KernelLibrary
-from detrt.parity.graph_runner import GraphRunner
-from detrt.parity.tolerances import TOLERANCES
+from detrt.parity.graph_runner import graph_function
 from stand_in import cpu_work, driver
 from tests.python.kernel_in_model import run_on_gpu, with_kernel
+from tests.python.scenes import annotated_scenes
 
 SCENES = [draw_scene(np.random.default_rng(seed)).image for seed in range(6)]
 FEW_SAMPLES = detrt.CheckOptions(samples=2)
@@ -62,10 +62,24 @@ def assert_same(results, expected):
         np.testing.assert_allclose(boxes.confidence, reference.confidence, atol=1e-4, equal_nan=False)
 
 
-def test_a_build_on_a_gpu_checks_the_engine_at_both_ends_of_its_range(built):
-    check = built.manifest.check
-    assert (check.passed, check.checked) == (True, "engine")
-    assert {step.batch for step in check.steps} == {1, 4}
+def test_a_build_on_a_gpu_checks_the_graph_and_then_the_engine_at_every_batch(built):
+    for check, kind in ((built.manifest.graph_check, "graph"), (built.manifest.check, "engine")):
+        assert (check.passed, check.checked, [step.batch for step in check.steps]) == (True, kind, [1, 2, 3, 4])
+
+
+def test_polygraphy_compares_a_checkpoint_with_an_engine(built):
+    polygraphy = Path(sys.executable).with_name("polygraphy")
+    runners = ["--detrt-model", "demo", "--detrt-original", "--detrt-candidate", "--detrt-options=--samples 8"]
+    done = subprocess.run([polygraphy, "run", built.engine, *runners], capture_output=True, text=True)
+    assert (done.returncode, "0 missing, 0 extra" in done.stdout) == (0, True), done.stdout + done.stderr
+
+
+def test_an_engine_is_scored_on_annotated_images(model, tmp_path):
+    annotations = annotated_scenes(tmp_path, 6)
+    check = detrt.CheckOptions(images=tmp_path, annotations=annotations)
+    made = detrt.build(model, tmp_path / "a.engine", detrt.BuildOptions(check=check, end_to_end=True)).manifest
+    assert (made.check.checked, made.check.loss.measured.images) == ("engine", 6)
+    assert made.check.loss.measured.candidate >= made.check.loss.measured.original - 0.5 > 70
 
 
 @pytest.mark.parametrize(("cuda_graphs", "launches"), [(True, 18), (False, 0)])
@@ -122,7 +136,7 @@ def test_the_check_fails_an_engine_whose_cuda_graph_does_nothing(built, monkeypa
     )
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     check = detrt.check_parity(built.reference_data, built.engine)
-    assert (check.passed, any("batch 4" in problem for problem in check.problems())) == (False, True)
+    assert (check.passed, [step.matched for step in check.steps]) == (False, [0] * 4)
 
 
 def test_tensorrts_own_reason_is_shown_when_an_engine_does_not_load(built, monkeypatch):
@@ -165,7 +179,7 @@ def test_compare_holds_an_fp16_file_to_the_tolerances_that_build_would(model):
     onnx.save(half, path := model.with_name("typed.onnx"))
     timing = detrt.TimingOptions(warm_up=0, duration=1e-9)
     result = detrt.compare(path, detrt.CompareOptions(precision="fp32", check=FEW_SAMPLES, timing=timing))
-    assert {path.check.tolerances for path in result.contenders if path.check} == {TOLERANCES["fp16"]}
+    assert {path.check.precision for path in result.contenders if path.check} == {"fp16"}
 
 
 def test_an_engine_runs_and_is_checked_without_any_onnx_library(built):
@@ -210,5 +224,5 @@ def test_the_kernel_runs_inside_a_model_from_device_memory(model, cpu_kernels, m
     network = read_network(detrt.swap(model, model.with_name("swapped.onnx")).output).network
     feeds = {"images": preprocess(SCENES[0], (160, 160), network.conventions.preprocessing)[None]}
     actual = with_kernel(network, partial(run_on_gpu, KernelLibrary(cpu_kernels)))(feeds)
-    for name, wanted in GraphRunner(network).rounding(feeds).items():
+    for name, wanted in graph_function(network)(feeds).items():
         np.testing.assert_allclose(actual[name], wanted, atol=1e-3, equal_nan=False)

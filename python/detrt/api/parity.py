@@ -12,7 +12,7 @@ from detrt.parity import reference_file
 from detrt.parity.check import Standard, check
 from detrt.parity.results import Check
 from detrt.progress import Progress, silent
-from detrt.sources.candidates import open_engine, open_graph
+from detrt.sources.candidates import open_candidate
 from detrt.sources.conventions import with_options
 from detrt.sources.names import Model, is_onnx
 
@@ -28,7 +28,7 @@ def check_parity(
     options, path = validated(options or ParityOptions()), Path(candidate)
     if options.save and options.save.suffix != ".npz":
         raise InputError(f"{options.save}: the name of reference data must end in .npz")
-    subject, stored = open_graph(path, options.shapes) if is_onnx(path) else open_engine(path, options.engine, progress)
+    subject, stored = open_candidate(path, options, progress)
     if Path(original).suffix.lower() == ".npz":
         if replace(options.model, outputs=None, box_format=None) != ModelOptions():
             raise InputError(f"{original} describes its own model: only --outputs and --box-format can be used with it")

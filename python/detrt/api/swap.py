@@ -89,4 +89,4 @@ def _why_none(network: Network) -> str:
 
 def _feeds(network: Network, samples: CheckOptions) -> Iterator[Arrays]:
     preprocessing = find_conventions(network, ModelOptions()).preprocessing
-    yield from make_samples(network.inputs, preprocessing, samples).smallest_feeds(network.inputs)
+    yield from make_samples(network.inputs, preprocessing, samples, views=1).smallest_feeds(network.inputs)

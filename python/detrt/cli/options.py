@@ -97,11 +97,16 @@ model = _together(
 )
 slim = click.option("--slim/--no-slim", default=True, show_default=True, help="Also rewrite the graph to do less work.")
 match = click.option(
-    "--match", type=choice(ClassMatch), help="How classes stand for categories. [default: the one that fits]"
+    "--match",
+    type=choice(ClassMatch),
+    help="How classes stand for categories: by name, class N for the Nth, or for id N. [default: the one that fits]",
+)
+samples = click.option(
+    "--samples", type=click.IntRange(1, MAX_SAMPLES), help="The most images to check on. [default: 32]"
 )
 check = _together(
     click.option("--images", type=PATH, help="A folder of images to check on. [default: generated pictures]"),
-    click.option("--samples", type=click.IntRange(1, MAX_SAMPLES), help="The most images to check on. [default: 32]"),
+    samples,
     click.option("--annotations", type=PATH, help="COCO annotations of the images, to check the true AP too."),
     match,
     click.option(

@@ -37,7 +37,7 @@ def check(result: Check) -> Iterator[str]:
     batches = ", ".join(str(step.batch) for step in result.steps)
     yield "  At batch {}: {} detections matched, {} missing, {} extra".format(batches, *counts)
     if result.passed:
-        # The second size of each error is the first that costs accuracy. `--json` has them all.
+        # The second size of each error is about where it begins to cost accuracy. `--json` has them all.
         for _, totals in groupby(result.totals, key=lambda count: count.measure):
             yield f"  {list(totals)[1]}"
         yield from (f"  {_sentence(element)}" for element in result.elements)

@@ -14,6 +14,7 @@ from detrt.parity.comparer import Comparer, measure_noise
 from detrt.parity.coverage import count_steps, measure_coverage
 from detrt.parity.evidence import Evidence, ImageEvidence, Slot
 from detrt.parity.gate import Decision, Gate
+from detrt.parity.groups import Names
 from detrt.parity.reference import Reference, record_outputs
 from detrt.parity.results import Check
 from detrt.parity.runner import quiet_polygraphy, run_batches
@@ -47,7 +48,7 @@ class Standard:
 def check(standard: Standard, candidate: Candidate, progress: Progress = silent) -> Check:
     reference = standard.reference
     noise = _noise(reference, candidate, progress)
-    gate = Gate(candidate.precision, noise, reference.conventions.class_names or (), standard.max_loss)
+    gate = Gate(candidate.precision, noise, Names.of(reference), standard.max_loss)
     comparer = Comparer(reference, candidate.signature)
     make_rounds = plan.graph_rounds if candidate.graph else plan.engine_rounds
     rounds = _run(comparer, candidate, make_rounds(candidate.batch, len(reference.samples)), progress)
@@ -56,6 +57,8 @@ def check(standard: Standard, candidate: Candidate, progress: Progress = silent)
     decision, coverage = gate.decide(rounds, scoring), measure_coverage(reference, noise, scoring)
 
     shortfalls = coverage.shortfalls + ([] if reference.is_true_original else [_NOT_THE_ORIGINAL])
+    if coverage.shortfalls and standard.network is None:
+        shortfalls.append("Reference data holds its own inputs, so make it again from the original model.")
     if runs and (unchecked := comparer.not_compared()):
         shortfalls.append(f"The original has nothing to compare with {', '.join(unchecked)}. Use one that has.")
     diagnosis = None
@@ -69,7 +72,7 @@ def check(standard: Standard, candidate: Candidate, progress: Progress = silent)
         checked=candidate.kind,
         where=candidate.runner.name,
         against=reference.original,
-        inputs=f"{len(reference.samples)} {reference.samples.origin}",
+        inputs=str(reference.samples),
         outputs=list(comparer.compared),
         precision=candidate.precision,
         detections=coverage.detections,

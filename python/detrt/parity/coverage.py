@@ -52,11 +52,11 @@ def _too_little(reference: Reference, detections: int, steady: int, *, sees_all_
     advice = f"Give it {wanted}, with --images DIR." if is_made_up else f"Give it {wanted}."
     if samples.origin == RANDOM:
         yield "The model takes no image, so it was run on random inputs. Check the whole detector too."
-    elif steady < ENOUGH_DETECTIONS:
+    elif steady < (needed := ENOUGH_DETECTIONS * samples.views):
         unsteady = f", and rounding alone changes {detections - steady} of them" if steady < detections else ""
-        yield f"It saw too few detections to judge: {detections}{unsteady}, and it needs {ENOUGH_DETECTIONS}. {advice}"
-    elif len(samples) < ENOUGH_IMAGES:
-        yield f"It saw too few images to judge: {len(samples)}, and it needs {ENOUGH_IMAGES}. {advice}"
+        yield f"It saw too few detections to judge: {detections}{unsteady}, and it needs {needed}. {advice}"
+    elif samples.image_count < ENOUGH_IMAGES:
+        yield f"It saw too few images to judge: {samples.image_count}, and it needs {ENOUGH_IMAGES}. {advice}"
     elif is_made_up and not sees_all_classes:
         yield f"It saw too few of the model's classes to judge, since the pictures were generated. {advice}"
 

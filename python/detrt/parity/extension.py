@@ -16,6 +16,7 @@ from detrt.parity.comparer import Comparer, measure_noise
 from detrt.parity.coverage import count_steps, measure_coverage
 from detrt.parity.evidence import Evidence
 from detrt.parity.gate import Gate
+from detrt.parity.groups import Names
 from detrt.parity.outputs import split_batch
 from detrt.parity.reference import Reference
 from detrt.parity.samples import Samples
@@ -54,7 +55,7 @@ class PooledVerdict:
         for (_, candidate), size in zip(self._batches, sizes, strict=True):
             seen += comparer.compare_batch([next(images) % len(reference.outputs) for _ in range(size)], candidate)
         evidence, noise = Evidence.of(seen), measure_noise(self._reference) if self._reference else None
-        decision = Gate(self._precision, noise, reference.conventions.class_names or ()).decide([evidence])
+        decision = Gate(self._precision, noise, Names.of(reference)).decide([evidence])
         for step in count_steps(evidence):
             G_LOGGER.info(f"Detections: {step.matched} matched, {step.missing} missing, {step.extra} extra")
         for failure in decision.failures:
@@ -72,9 +73,12 @@ class PooledVerdict:
         return Reference("the first runner", True, Conventions(), samples, 1, outputs, None)
 
 
+CompareOutputs = Callable[[IterationResult, IterationResult], dict[str, PooledVerdict]]
+
+
 def comparison(
     precision: Numerics = "fp16", size: tuple[int, int] = (640, 640), reference: Reference | None = None
-) -> Callable[[IterationResult, IterationResult], dict[str, PooledVerdict]]:
+) -> CompareOutputs:
     """Return a `compare_outputs` that applies detrt's rule. `size` is the width and height of boxes in pixels.
 
     If the runners get the inputs of a `reference`, in order, it supplies their sizes, the conventions and the noise.

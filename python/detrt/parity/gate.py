@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from detrt.options import Numerics
 from detrt.parity import limits
 from detrt.parity.evidence import BOXES, SCORES, Evidence, Slot
+from detrt.parity.groups import NUMBERS, Names
 from detrt.parity.loss_estimate import estimate_loss
 from detrt.parity.results import Count, ElementError, Loss, Scoring
-from detrt.parity.rule import Excess, judge_detections, judge_elements, judge_slots
+from detrt.parity.rule import Excess, Ruling, judge_detections, judge_elements, judge_slots
 
 _MOST_COUNTS = 4
 """A fault fails many groups at once, and only the clearest few are told."""
@@ -38,7 +39,7 @@ class Gate:
     precision: Numerics
     noise: Evidence | None
     """This compares the original with its dithered self."""
-    class_names: Sequence[str] = ()
+    names: Names = NUMBERS
     max_loss: float | None = None
 
     def decide(self, rounds: Sequence[Evidence], scoring: Scoring | None = None) -> Decision:
@@ -48,7 +49,8 @@ class Gate:
             failures = [Failure(f"at batch {slot.batch}, {text}", slot) for text, slot in faults.items()]
             return Decision(failures[:_MOST_COUNTS], [], [], None, could_be_accepted=False)
         scale = limits.ERROR_SCALE[self.precision]
-        totals, excesses = self._judge_detections(rounds, scale)
+        ruling = self.judge_detections(rounds)
+        totals, excesses = ruling.totals, ruling.excesses
         loss = self._loss(rounds, scoring, excesses)
         if loss and loss.accepted:
             scale = limits.ACCEPTED_SCALE
@@ -63,13 +65,15 @@ class Gate:
             failures.insert(0, Failure(str(loss), failures[0].slot if failures else rounds[0].slots[0]))
         return Decision(failures, totals, [element for element, _ in worst.values()], loss, could_be_accepted)
 
-    def _judge_detections(self, rounds: Sequence[Evidence], scale: float) -> tuple[list[Count], list[Excess]]:
-        """Return the first round's totals, and the excesses with each round's clearest first."""
-        noise = self.noise.detections if self.noise else None
+    def judge_detections(self, rounds: Sequence[Evidence], scale: float | None = None) -> Ruling:
+        """Apply the rule alone. Return the first round's totals, and the excesses with each round's clearest first."""
+        noise, scale = self.noise.detections if self.noise else None, scale or limits.ERROR_SCALE[self.precision]
         tables = [evidence.detections for evidence in rounds if evidence.detections]
-        rulings = [judge_detections(table, noise, scale, self.class_names) for table in tables]
+        rulings = [judge_detections(table, noise, scale, self.names) for table in tables]
         ranked = [(rank, excess) for ruling in rulings for rank, excess in enumerate(ruling.excesses)]
-        return rulings[0].totals if rulings else [], [excess for _, excess in sorted(ranked, key=lambda x: x[0])]
+        return Ruling(
+            rulings[0].totals if rulings else [], [excess for _, excess in sorted(ranked, key=lambda x: x[0])]
+        )
 
     def _loss(self, rounds: Sequence[Evidence], scoring: Scoring | None, excesses: list[Excess]) -> Loss | None:
         """Errors in boxes and scores are accepted for a quantized candidate, or under a limit above the default."""
@@ -88,7 +92,7 @@ class Gate:
 
     def _beyond_acceptance(self, rounds: Sequence[Evidence]) -> list[Excess]:
         """The AP of boxes says nothing about masks, or about a batch size or a place that is worse than the others."""
-        _, excesses = self._judge_detections(rounds, limits.ACCEPTED_SCALE)
+        excesses = self.judge_detections(rounds, limits.ACCEPTED_SCALE).excesses
         tables = [evidence.detections for evidence in rounds if evidence.detections]
         uneven = [excess for table in tables for excess in judge_slots(table, tables[0])]
         return [excess for excess in excesses if excess.count.measure not in (BOXES, SCORES)] + uneven

@@ -8,6 +8,7 @@ import numpy as np
 from detrt.parity.evidence import DetectionErrors
 from detrt.parity.limits import SCORE_BANDS
 from detrt.parity.pairing import Indices
+from detrt.parity.reference import Reference
 
 NOT_COUNTED = -1
 _STRIPS = 8
@@ -28,6 +29,21 @@ class Grouping:
     """This gives the words that follow "detections" and name a group."""
 
 
+@dataclass(frozen=True)
+class Names:
+    """What a report calls the classes and the images."""
+
+    classes: Sequence[str]
+    image: Callable[[int], str]
+
+    @classmethod
+    def of(cls, reference: Reference) -> "Names":
+        return cls(reference.conventions.class_names or (), reference.samples.name)
+
+
+NUMBERS = Names((), lambda image: f"image {image + 1}")
+
+
 def score_bands(table: DetectionErrors) -> Indices:
     return np.digitize(table.scores, SCORE_BANDS)
 
@@ -45,7 +61,7 @@ def by_slot(table: DetectionErrors) -> list[Grouping]:
     ]
 
 
-def by_content(table: DetectionErrors, class_names: Sequence[str] = ()) -> list[Grouping]:
+def by_content(table: DetectionErrors, names: Names = NUMBERS) -> list[Grouping]:
     """Group the detections in every way that does not depend on the batch. The first grouping is the total."""
     pairs = table.pairs
     boxes = np.nan_to_num(pairs.expected_box).clip(-1, 2)
@@ -59,7 +75,7 @@ def by_content(table: DetectionErrors, class_names: Sequence[str] = ()) -> list[
         return Grouping(np.where(pairs.is_best_class & ~table.is_repeat, ids, NOT_COUNTED), describe)
 
     def class_name(label: int) -> str:
-        return f"of class {label}" + (f" ({class_names[label]})" if label < len(class_names) else "")
+        return f"of class {label}" + (f" ({names.classes[label]})" if label < len(names.classes) else "")
 
     return [
         queries(0, lambda _: ""),
@@ -79,10 +95,7 @@ def by_content(table: DetectionErrors, class_names: Sequence[str] = ()) -> list[
             ),
         ),
         Grouping(np.where(table.is_repeat, NOT_COUNTED, pairs.label), class_name),
-        Grouping(
-            np.where(table.is_repeat | pairs.is_best_class, NOT_COUNTED, 0), lambda _: "under a query's other classes"
-        ),
-        queries(table.slots[:, 0], lambda image: f"in image {image + 1}"),
+        queries(table.slots[:, 0], lambda image: f"in {names.image(image)}"),
     ]
 
 

@@ -1,43 +1,57 @@
 """How far a result may be from the original's. docs/checking.md gives the reason for each number."""
 
+from typing import NamedTuple
+
 from detrt.options import Numerics
 
 DETECTED = 0.25
 """From this score on, a detection counts as one that users would see. Weaker ones are compared too."""
-SCORE_BANDS = (0.5, DETECTED, 0.1)
-"""These scores part the detections into four bands, strongest first. Rounding disturbs weak ones more."""
+CONFIDENT = 0.8
+"""From this score on, a detection is so sure that rounding may move it, but does not remove it."""
+SCORE_BANDS = (CONFIDENT, 0.5, DETECTED, 0.1)
+"""These scores part the detections into five bands, strongest first. Rounding disturbs weak ones more."""
 
-Shares = tuple[float, float, float, float]
 
-BOX_SHARES: dict[float, Shares] = {
-    0.01: (0.10, 0.25, 0.40, 0.40),
-    0.03: (0.015, 0.05, 0.10, 0.15),
-    0.1: (0.004, 0.01, 0.02, 0.03),
-    0.3: (0.002, 0.003, 0.005, 0.008),
-}
-"""For each error in 1 - IoU, the share of each band's detections that any model may have above it.
+class Rung(NamedTuple):
+    """One size of error, and how often any model may have a larger one."""
 
-They also hold for masks and keypoints. Sound FP16 stays within them on the trained models.
-"""
-SCORE_SHARES: dict[float, Shares] = {
-    0.1: (0.05, 0.10, 0.10, 0.10),
-    0.3: (0.01, 0.015, 0.015, 0.015),
-    1.0: (0.002, 0.004, 0.004, 0.004),
-}
-"""These are the same for each error in the score's logit."""
+    error: float
+    shares: tuple[float, float, float, float, float]
+    """These are the shares of each band's detections."""
+    correlation: float
+    """Such errors go together within an image, and so count as fewer. One changed query nudges all the others."""
+
+
+BOX_RUNGS = (
+    Rung(0.02, (0.03, 0.05, 0.10, 0.20, 0.25), 0.5),
+    Rung(0.05, (0.001, 0.005, 0.02, 0.05, 0.05), 0.4),
+    Rung(0.15, (0.0003, 0.002, 0.005, 0.01, 0.01), 0.15),
+    Rung(0.4, (0.0002, 0.001, 0.003, 0.005, 0.005), 0.05),
+)
+"""These errors are in 1 - IoU. They also hold for masks and keypoints."""
+SCORE_RUNGS = (
+    Rung(0.15, (0.05, 0.10, 0.10, 0.10, 0.10), 0.4),
+    Rung(0.5, (0.005, 0.015, 0.015, 0.015, 0.01), 0.2),
+    Rung(1.5, (0.001, 0.004, 0.004, 0.004, 0.003), 0.2),
+)
+"""These errors are in the score's logit."""
 
 NOISE_FACTOR = 2.0
-"""A model's errors may also be this many times those of its original with dithered weights."""
-UNKNOWN_NOISE_FACTOR = 2.0
+"""A model's errors may also be about this many times those of its original with dithered weights."""
+NOISE_TAIL = 3.0
+"""Each of those errors stands for larger ones too, whose chance falls with this power of their size."""
+UNKNOWN_NOISE_FACTOR = 4.0
 """Where that noise was not measured, the shares above are multiplied by this."""
+VANISHED = (0.7, 0.05)
+"""A confident detection has vanished if its box is off by this much in 1 - IoU, or its score falls below this."""
+SHAKEN = (0.3, 1.5)
+"""None may vanish, unless dithering moves one by this much, in 1 - IoU or in the logit."""
 ERROR_SCALE: dict[Numerics, float] = {"fp32": 0.25, "fp16": 1.0, "int8": 1.0}
 """The errors above, and the noise, are multiplied by this for a candidate of each precision."""
 ACCEPTED_SCALE = 10.0
 """Where a loss in the boxes and scores is accepted, the other outputs' errors are multiplied by this."""
 CHANCE = 1e-5
 """A group of detections fails if so many errors would arise by chance less often than this."""
-SHARED_FATE = 0.1
-"""The errors of one image's detections go together, with about this correlation, and so count as fewer."""
 
 ELEMENT_LIMITS = {"relative RMS error": 0.01, "largest relative error": 0.1, "share of differing elements": 0.001}
 """These hold in each image, for an output of no known meaning."""
@@ -51,4 +65,4 @@ AGREEING = (0.1, 0.5)
 """A report counts a detection as matched within these errors, in 1 - IoU and in the logit."""
 ENOUGH_DETECTIONS = 50
 ENOUGH_IMAGES = 16
-"""A pass is conclusive once the original has that many detections that rounding leaves alone, in this many images."""
+"""A pass is conclusive with this many images, and that many steady detections of the original for each view."""

@@ -15,10 +15,10 @@ from detrt.parity.limits import DETECTED
 Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
 
-_SCORE_RANGE = (1e-4, 1 - 1e-3)
-"""Scores are compared as logits within this range. Beyond it, FP16 cannot hold them and nobody reads them."""
-_BOX_MARGIN = 5e-4
-"""Each box grows by this share of the image on every side, so that one without an area still has an IoU."""
+_SCORE_RANGE = (1e-7, 1 - 1e-3)
+"""Scores are compared as logits within this range. Beyond it, FP16 cannot tell them apart."""
+_BOX_MARGIN = 1.5e-3
+"""Each box grows on every side by this share of the image, about a pixel, so that a sliver still has a steady IoU."""
 _UNRELATED = 1.0
 """Two labelled rows whose cost reaches this are not the same detection."""
 _CUT_OFF_MARGIN = 0.2
@@ -66,7 +66,7 @@ def iou(first: Floats, second: Floats) -> Floats:
         for axis in (0, 1):
             a, b, c, d = first[..., axis], first[..., axis + 2], second[..., axis], second[..., axis + 2]
             shared = np.minimum(np.maximum(a, b), np.maximum(c, d)) - np.maximum(np.minimum(a, b), np.minimum(c, d))
-            shared = np.where((b - a) * (d - c) < 0, np.minimum(shared, 0), shared)
+            shared = np.where((b - a) * (d - c) < -((2 * _BOX_MARGIN) ** 2), np.minimum(shared, 0), shared)
             overlap = overlap * (shared + 2 * _BOX_MARGIN).clip(0)
             first_area = first_area * (np.abs(b - a) + 2 * _BOX_MARGIN)
             second_area = second_area * (np.abs(d - c) + 2 * _BOX_MARGIN)

@@ -7,7 +7,7 @@ import zlib
 from pathlib import Path
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, PositiveInt
 
 from detrt.conventions import Conventions, Preprocessing
 from detrt.errors import InputError, first_line
@@ -30,6 +30,8 @@ class _Meta(BaseModel):
     origin: str
     sizes: list[tuple[int, int]]
     batch: int
+    views: PositiveInt = 1
+    files: tuple[str, ...] = ()
 
 
 def save(reference: Reference, path: Path) -> None:
@@ -42,6 +44,8 @@ def save(reference: Reference, path: Path) -> None:
         origin=samples.origin,
         sizes=samples.sizes,
         batch=reference.batch,
+        views=samples.views,
+        files=samples.files,
     )
     pixels = _as_pixels(samples.batched, reference.conventions.preprocessing)
     batched = {name: array for name, array in samples.batched.items() if name not in pixels}
@@ -112,11 +116,12 @@ def _assemble(meta: _Meta, stored: Arrays, path: Path) -> Reference:
     count, pixels, batched = len(meta.sizes), _group(stored, "pixels"), _group(stored, "batched")
     outputs, dithered = ([_group(stored, f"{kind}/{n}") for n in range(count)] for kind in ("outputs", "dithered"))
     has_inputs = {array.shape[:1] for array in (pixels | batched).values()} == {(count,)}
+    has_inputs &= len(meta.files) * meta.views in (0, count)
     has_outputs = all(image and image.keys() == outputs[0].keys() for image in outputs + dithered * any(dithered))
     if not (count and has_inputs and has_outputs and all(image_layout(array.shape) for array in pixels.values())):
         raise InputError(f"{path} is damaged: it does not hold inputs and outputs for each of its images")
     images = {name: from_pixels(array, meta.description.preprocessing) for name, array in pixels.items()}
-    samples = Samples(meta.origin, meta.sizes, images | batched, _group(stored, "shared"))
+    samples = Samples(meta.origin, meta.sizes, images | batched, _group(stored, "shared"), meta.views, meta.files)
     return Reference(
         meta.original,
         meta.is_true_original,

@@ -13,12 +13,12 @@ from scipy.sparse import csr_array
 from scipy.special import bdtrik, betainc
 
 from detrt.parity import groups, limits
-from detrt.parity.evidence import SCORES, DetectionErrors, Evidence, Slot
+from detrt.parity.evidence import BOXES, SCORES, DetectionErrors, Evidence, Slot
 from detrt.parity.pairing import Floats, Indices
 from detrt.parity.results import Count, ElementError
 
 _BANDS = len(limits.SCORE_BANDS) + 1
-_TIERS = {_BANDS - 1: 0.0, 1: limits.SCORE_BANDS[1], 0: limits.SCORE_BANDS[0]}
+_TIERS = {_BANDS - 1: 0.0, 2: limits.DETECTED, 0: limits.CONFIDENT}
 """Each group is judged whole, and again without its weaker bands. These are each tier's last band and least score."""
 
 
@@ -40,17 +40,17 @@ class Ruling:
 
 
 def judge_detections(
-    table: DetectionErrors, noise: DetectionErrors | None, scale: float, class_names: Sequence[str] = ()
+    table: DetectionErrors, noise: DetectionErrors | None, scale: float, names: groups.Names = groups.NUMBERS
 ) -> Ruling:
     """`noise` compares the original with its dithered self on the same images. `scale` multiplies every error size."""
-    ours = groups.by_content(table, class_names)
+    ours = groups.by_content(table, names)
     theirs = [grouping.ids for grouping in groups.by_content(noise)] if noise else [None] * len(ours)
     tally = _Tally(table, noise, scale)
     tests = [tally.test(grouping, ids) for grouping, ids in zip(ours, theirs, strict=True)]
     tests += [tally.test(grouping, None) for grouping in groups.by_slot(table)]
     tier = 1 if tests[0].sizes[1].any() else 0
     totals = [tests[0].count(tier, 0, column) for column in range(len(tally.columns))] if len(tests[0].ids) else []
-    return Ruling(totals, _clearest_first(tests))
+    return Ruling(totals, _clearest_first(tests) or list(_vanished(table, noise)))
 
 
 def judge_slots(table: DetectionErrors, usual: DetectionErrors) -> list[Excess]:
@@ -69,6 +69,21 @@ def judge_elements(evidence: Evidence, noise: Evidence | None, scale: float) -> 
     return judged
 
 
+def _vanished(table: DetectionErrors, noise: DetectionErrors | None) -> Iterator[Excess]:
+    """One detection is too few for any count, but a confident one does not just vanish in a model that is steady."""
+    if noise is None:
+        return
+    is_shaken = (noise.errors[BOXES] > limits.SHAKEN[0]) | (noise.errors[SCORES] > limits.SHAKEN[1])
+    if (is_shaken & (noise.pairs.expected_score >= limits.SCORE_BANDS[1])).any():
+        return
+    is_confident = table.pairs.expected_score >= limits.CONFIDENT
+    has_moved, has_faded = table.errors[BOXES] > limits.VANISHED[0], table.pairs.actual_score < limits.VANISHED[1]
+    if len(rows := np.flatnonzero(is_confident & (has_moved | has_faded))):
+        measure, error = (SCORES, limits.SHAKEN[1]) if has_faded[rows[0]] else (BOXES, limits.VANISHED[0])
+        count = Count(measure, error, "", limits.CONFIDENT, int(is_confident.sum()), len(rows), limit=0)
+        yield Excess(count, Slot(*table.slots[rows[0]].tolist()))
+
+
 def _clearest_first(tests: Sequence["_Test"]) -> list[Excess]:
     return [excess for _, excess in sorted((found for test in tests for found in test.excesses()), key=lambda x: x[0])]
 
@@ -77,18 +92,22 @@ class _Tally:
     """Marks each detection's errors. There is a column for each measure and each size of error."""
 
     def __init__(self, table: DetectionErrors, noise: DetectionErrors | None, scale: float) -> None:
-        shares = {measure: limits.SCORE_SHARES if measure == SCORES else limits.BOX_SHARES for measure in table.errors}
-        sizes = [(measure, size) for measure in shares for size in shares[measure]]
+        ladders = {measure: limits.SCORE_RUNGS if measure == SCORES else limits.BOX_RUNGS for measure in table.errors}
+        rungs = [rung for ladder in ladders.values() for rung in ladder]
+        sizes = [(measure, rung.error) for measure, ladder in ladders.items() for rung in ladder]
+        self.correlations = np.array([rung.correlation for rung in rungs])
         self.columns = [(measure, size * scale) for measure, size in sizes]
         self.table, self.bands = table, groups.score_bands(table)
-        self.measured, self.wrong = _mark(table, self.columns)
-        band_shares = np.array([shares[measure][size] for measure, size in sizes]).T
+        self.measured, errors = _errors(table, self.columns)
+        self.wrong = (errors > 1).astype(float)
+        band_shares = np.array([rung.shares for rung in rungs]).T
         self.noise = None
         if noise is None:
             band_shares = band_shares * limits.UNKNOWN_NOISE_FACTOR
         else:
             bands = groups.score_bands(noise)
-            measured, wrong = _mark(noise, [(measure, size / limits.NOISE_FACTOR) for measure, size in sizes])
+            measured, errors = _errors(noise, sizes)
+            wrong = 1 - 1 / (1 + (limits.NOISE_FACTOR * errors) ** limits.NOISE_TAIL)
             by_band = _membership(bands, _BANDS)
             band_shares = np.maximum(band_shares, by_band @ wrong / np.maximum(by_band @ measured, 1))
             self.noise = bands, measured, wrong
@@ -108,7 +127,7 @@ class _Tally:
         # This is Kish's design effect: the more of a group lies in one image, the fewer independent trials it holds.
         by_image = members @ _membership(self.images, self.images.max(initial=0) + 1).T
         neighbours = by_image.power(2).sum(1) / np.maximum(by_image.sum(1), 1)
-        weights = 1 + limits.SHARED_FATE * np.maximum(neighbours[:, None] - 1, 0)
+        weights = 1 + self.correlations * np.maximum(neighbours[:, None] - 1, 0)
         arrays = np.broadcast_arrays(sizes, wrong, shares.clip(max=1), weights)
         return _Test(
             self, grouping, ids, *(array.reshape(len(_TIERS), len(ids), len(self.columns)) for array in arrays)
@@ -157,10 +176,11 @@ class _Test:
         return Slot(*slots[counts.argmax()].tolist())
 
 
-def _mark(table: DetectionErrors, columns: Sequence[tuple[str, float]]) -> tuple[Floats, Floats]:
-    """Return 1 where a detection has a column's measure, and 1 where its error is above the column's size."""
-    errors = np.stack([table.errors.get(measure, np.full(len(table.pairs), np.nan)) for measure, _ in columns], axis=1)
-    return (~np.isnan(errors)).astype(float), (errors > [size for _, size in columns]).astype(float)
+def _errors(table: DetectionErrors, columns: Sequence[tuple[str, float]]) -> tuple[Floats, Floats]:
+    """Return 1 where a detection has a column's measure, and its error as a multiple of the column's size."""
+    unmeasured = np.full(len(table.pairs), np.nan)
+    errors = np.stack([table.errors.get(measure, unmeasured) / size for measure, size in columns], axis=1)
+    return (~np.isnan(errors)).astype(float), np.nan_to_num(errors, nan=0, posinf=np.inf)
 
 
 def _membership(numbers: Indices, count: int, rows: NDArray[np.intp] | None = None, width: int = 0) -> csr_array:

@@ -16,6 +16,7 @@ from detrt.detection.scenes import draw_scene
 from detrt.errors import InputError
 from detrt.files import readable
 from detrt.options import CheckOptions
+from detrt.parity.views import other_view, view_count
 from detrt.shapes import format_shape
 from detrt.tensors import (
     Arrays,
@@ -53,9 +54,24 @@ class Samples:
     batched: Arrays
     """These inputs have a row for each image. The `shared` ones are the same for all."""
     shared: Arrays
+    views: int = 1
+    """Each image is followed by other views of it, so that it takes this many rows."""
+    files: tuple[str, ...] = ()
+    """These are the names of the images' files, where they are known."""
 
     def __len__(self) -> int:
         return len(self.sizes)
+
+    def __str__(self) -> str:
+        return f"{self.image_count} {self.origin}" + (f", each in {self.views} views" if self.views > 1 else "")
+
+    @property
+    def image_count(self) -> int:
+        return len(self) // self.views
+
+    def name(self, row: int) -> str:
+        image, view = divmod(row, self.views)
+        return ("a view of " if view else "") + (self.files[image] if self.files else f"image {image + 1}")
 
     def batches(self, size: int) -> list[list[int]]:
         """Return the numbers of the images in each batch. The last is filled up from the start."""
@@ -102,20 +118,23 @@ def _elements_per_image(inputs: Mapping[str, TensorSpec]) -> int:
     return sum(math.prod(spec.at_batch(1)[1:]) for spec in inputs.values())
 
 
-def make_samples(inputs: Mapping[str, TensorSpec], preprocessing: Preprocessing, options: CheckOptions) -> Samples:
-    """Every dimension of the `inputs` but the batch is fixed."""
-    rng = np.random.default_rng(_SEED)
+def make_samples(
+    inputs: Mapping[str, TensorSpec], preprocessing: Preprocessing, options: CheckOptions, views: int | None = None
+) -> Samples:
+    """Every dimension of the `inputs` but the batch is fixed. By default, small inputs get several `views`."""
+    rng, elements = np.random.default_rng(_SEED), _elements_per_image(inputs)
     count = options.samples or (_LARGE_GENERATED_COUNT if is_large(inputs) and not options.images else DEFAULT_COUNT)
     files = spread(image_files(options), count)
-    count = len(files) or count
-    if count * _elements_per_image(inputs) > MAX_ELEMENTS:
+    views = (views or view_count(len(files), elements)) if files else 1
+    count = len(files) * views or count
+    if count * elements > MAX_ELEMENTS:
         raise InputError(f"{count} samples of this size are too many to hold: lower --samples")
     batched, shared, sizes, origin = {}, {}, [(1, 1)] * count, RANDOM
     if files or image_input(inputs):
         name, layout = require_image(inputs, "--images")
         batched[name] = np.empty((count, *inputs[name].at_batch(1)[1:]), inputs[name].dtype)
         planes = layout.planes(batched[name])
-        images = map(read_image, files) if files else _scenes(rng, math.isqrt(planes[0, 0].size), count)
+        images = _views(files, views, rng) if files else _scenes(rng, math.isqrt(planes[0, 0].size), count)
         for number, image in enumerate(images):
             sizes[number] = image.size
             preprocess_into(planes[number], image, preprocessing)
@@ -132,7 +151,7 @@ def make_samples(inputs: Mapping[str, TensorSpec], preprocessing: Preprocessing,
             batched[name] = implied.astype(spec.dtype)
         else:
             batched[name] = np.ones(shape, spec.dtype) if roles[name] == "mask" else _noise(rng, shape, spec.dtype)
-    return Samples(origin, sizes, batched, shared)
+    return Samples(origin, sizes, batched, shared, views, tuple(readable(file.name) for file in files))
 
 
 def image_files(options: CheckOptions) -> list[Path]:
@@ -202,6 +221,12 @@ def _implied(spec: TensorSpec, role: InputRole, sizes: list[tuple[int, int]]) ->
         return np.array(sizes)
     is_float = np.dtype(spec.dtype).kind == "f"
     return None if is_float or role == "image" else np.ones((len(sizes), *spec.at_batch(1)[1:]), spec.dtype)
+
+
+def _views(files: Sequence[Path], views: int, rng: np.random.Generator) -> Iterator[Image.Image]:
+    for image in map(read_image, files):
+        yield image
+        yield from (other_view(image, rng) for _ in range(views - 1))
 
 
 def _scenes(rng: np.random.Generator, side: int, count: int) -> Iterator[Image.Image]:

@@ -21,6 +21,8 @@ def sample_inputs(
 ) -> None:
     """Fill the arrays with pictures. Where the attention samples, and so its speed, depends on them."""
     batch = len(arrays[next(iter(inputs))])
-    samples = make_samples(inputs, preprocessing, CheckOptions(images=images, samples=min(batch, DEFAULT_COUNT)))
+    samples = make_samples(
+        inputs, preprocessing, CheckOptions(images=images, samples=min(batch, DEFAULT_COUNT)), views=1
+    )
     for name, values in samples.feeds(samples.batches(batch)[0]).items():
         arrays[name][...] = values

@@ -7,12 +7,13 @@ from detrt.conventions import Conventions
 from detrt.engine import loading, manifest
 from detrt.engine.runner import engine_candidate
 from detrt.input_shapes import batch_range
-from detrt.options import EngineOptions
+from detrt.options import EngineOptions, ParityOptions
 from detrt.parity.candidate import Candidate
 from detrt.parity.plan import EVERY_SIZE_UP_TO
 from detrt.parity.samples import is_large
 from detrt.progress import Progress
 from detrt.shapes import BatchRange, Shapes
+from detrt.sources.names import is_onnx
 
 _LARGE_INPUTS_BATCH = 4
 
@@ -23,7 +24,11 @@ class OpenCandidate(NamedTuple):
     """These are the conventions that it stores."""
 
 
-def open_graph(path: Path, shapes: Shapes) -> OpenCandidate:
+def open_candidate(path: Path, options: ParityOptions, progress: Progress) -> OpenCandidate:
+    return _open_graph(path, options.shapes) if is_onnx(path) else _open_engine(path, options.engine, progress)
+
+
+def _open_graph(path: Path, shapes: Shapes) -> OpenCandidate:
     """Without `shapes`, a dynamic batch is checked at every size up to 8, or up to 4 if the inputs are large."""
     from detrt.graph.compile import read_network
     from detrt.graph.passes.preparation import fix_sizes
@@ -37,7 +42,7 @@ def open_graph(path: Path, shapes: Shapes) -> OpenCandidate:
     return OpenCandidate(graph_candidate(network, batch, was_slimmed=bool(network.report.counts)), network.conventions)
 
 
-def open_engine(path: Path, options: EngineOptions, progress: Progress) -> OpenCandidate:
+def _open_engine(path: Path, options: EngineOptions, progress: Progress) -> OpenCandidate:
     stored = manifest.load(path)
     engine, signature = loading.prepare(path, stored, options, progress), stored.description.signature
     has_fp16 = stored.float_precision == "fp16"

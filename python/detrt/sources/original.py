@@ -48,8 +48,8 @@ class Original:
     source: Source | None = None
     """This is the model that it was made from, if it is a graph that `build` kept."""
 
-    def record(self, options: CheckOptions, progress: Progress) -> Reference:
-        samples = make_samples(self.inputs, self.conventions.preprocessing, options)
+    def record(self, options: CheckOptions, progress: Progress, views: int | None = None) -> Reference:
+        samples = make_samples(self.inputs, self.conventions.preprocessing, options, views)
         return Reference(
             f"{self.name} in {self.runner.name}",
             not self.is_compiled,

@@ -13,7 +13,6 @@ import detrt
 from detrt.cli import options, reports
 from detrt.cli.output import run
 from detrt.cli.tables import table
-from detrt.options import ClassMatch
 
 if TYPE_CHECKING:
     from detrt.api.evaluate import EvalResult
@@ -23,11 +22,7 @@ if TYPE_CHECKING:
 @click.argument("models", metavar="MODEL [OTHER]", nargs=-1, required=True)
 @click.option("--annotations", type=options.PATH, required=True, help="A COCO annotation file.")
 @click.option("--images", type=options.PATH, required=True, help="The folder that its file names start from.")
-@click.option(
-    "--match",
-    type=options.choice(ClassMatch),
-    help="How classes stand for categories: by name, class N for the Nth, or for id N. [default: the one that fits]",
-)
+@options.match
 @options.run
 @options.as_json
 def evaluate(models: tuple[str, ...], annotations: Path, images: Path, as_json: bool, **given: Any) -> None:

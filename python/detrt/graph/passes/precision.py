@@ -32,8 +32,11 @@ from detrt.options import Precision
 from detrt.progress import Progress
 from detrt.tensors import Arrays
 
-HEADROOM = 2
-"""A tensor stays FP32 unless FP16 would hold it at this many times its size, since other images give other values."""
+HEADROOM = 16
+"""A tensor stays FP32 unless FP16 would hold it at this many times its size, since other images give other values.
+
+On trained detectors, photographs took single tensors to 7 times their peak on generated pictures.
+"""
 
 _FOLLOWING_OPS = (LAYOUT_OPS - {"Cast"}) | frozenset(
     {"Add", "AveragePool", "BatchNormalization", "Clip", "Div", "Erf", "GatherElements", "GatherND", "Gelu"}

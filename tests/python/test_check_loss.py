@@ -1,0 +1,121 @@
+"""`--annotations`, `--max-loss`, and quantized files."""
+
+import shlex
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+from onnxruntime import quantization
+
+import detrt
+from detrt.engine import manifest
+from detrt.engine.rebuild import rebuild_command
+from faults import change_output, with_fault
+from models import pictures
+from scenes import annotated_scenes
+
+needs_builder = pytest.mark.skipif(find_spec("tensorrt_rtx") is None, reason="needs tensorrt-rtx")
+
+
+@pytest.fixture(scope="module")
+def labelled(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("scenes")
+    return ["--images", folder, "--annotations", annotated_scenes(folder, 40)]
+
+
+@pytest.fixture(scope="module")
+def lossy(demo_swapped, tmp_path_factory):
+    """Its boxes are 3% too large, which costs about five AP points."""
+    path = tmp_path_factory.mktemp("lossy") / "lossy.onnx"
+    return with_fault(demo_swapped, lambda graph: change_output(graph, 1, "Mul", [1, 1, 1.03, 1.03]), path)
+
+
+def test_the_true_ap_is_that_of_eval_and_the_estimate_is_near_it(command, demo_onnx, lossy, labelled):
+    result, scores = command("parity", demo_onnx, lossy, *labelled), command("eval", demo_onnx, lossy, *labelled)
+    loss, expected = result.json["loss"], [100 * model["metrics"]["AP"] for model in scores.json["models"]]
+    assert [loss["measured"][name] for name in ("images", "original", "candidate")] == pytest.approx([40, *expected])
+    assert 0.5 < loss["estimated"] / (expected[0] - expected[1]) < 2
+    assert (result.status, result.json["failures"][0].endswith("points (limit 0.5)")) == (1, True)
+    assert "--max-loss POINTS" in result.json["diagnosis"]
+
+
+@pytest.mark.parametrize("annotated", [True, False])
+def test_max_loss_accepts_a_known_loss_and_no_more(command, demo_onnx, lossy, labelled, annotated):
+    arguments = ["parity", demo_onnx, lossy, *(labelled if annotated else []), "--max-loss"]
+    accepted, refused = command(*arguments, 12), command(*arguments, 1)
+    assert (accepted.status, accepted.json["loss"]["max_loss"], "Accepted: " in accepted.text) == (0, 12, True)
+    assert (refused.status, "(limit 1)" in refused.json["failures"][0]) == (1, True)
+    assert "--max-loss" not in refused.json["diagnosis"]
+
+
+def test_max_loss_tightens_the_gate(command, demo_onnx, demo_swapped):
+    with_fault(demo_swapped, lambda graph: change_output(graph, 1, "Mul", [1, 1, 1.005, 1.005]), Path("near.onnx"))
+    assert command("parity", demo_onnx, "near.onnx").status == 0
+    result = command("parity", demo_onnx, "near.onnx", "--max-loss", 0.05)
+    assert (result.status, len(result.json["failures"]), "batch" in result.json["diagnosis"]) == (1, 1, False)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["--annotations", "truth.json"], "--annotations needs --images"),
+        (["--images", ".", "--annotations", "truth.json"], "truth.json"),
+        (["--max-loss", -1], "max_loss cannot be"),
+        (["--max-loss", "nan"], "max_loss cannot be"),
+    ],
+)
+def test_bad_options_are_refused(command, demo_onnx, demo_swapped, arguments, words):
+    result = command("parity", demo_onnx, demo_swapped, *arguments)
+    assert (result.status, words in result.json["error"]) == (2, True)
+
+
+@needs_builder
+def test_the_manifest_records_both_and_the_kept_files_build_again(command, demo_onnx, labelled):
+    assert command("build", demo_onnx, "-o", "a.engine", *labelled, "--samples", 20, "--max-loss", 0.4).status == 0
+    made = manifest.load(Path("a.engine"))
+    loss = made.check.loss
+    assert (loss.max_loss, loss.limit, loss.measured.annotations, loss.measured.images) == (
+        0.4,
+        0.4,
+        str(labelled[3]),
+        20,
+    )
+    assert command(*shlex.split(rebuild_command(Path("a.engine"), made, made.batch))[1:]).status == 0
+
+
+class Pictures(quantization.CalibrationDataReader):
+    def __init__(self):
+        self.feeds = iter([{"images": pictures(8, (160, 160)).numpy()}])
+
+    def get_next(self):
+        return next(self.feeds, None)
+
+
+@pytest.fixture(scope="module")
+def quantized(demo_onnx, tmp_path_factory):
+    path = tmp_path_factory.mktemp("int8") / "int8.onnx"
+    settings = {"ActivationSymmetric": True, "QuantizeBias": False, "OpTypesToExcludeOutputQuantization": ["Conv"]}
+    quantization.quantize_static(
+        demo_onnx, path, Pictures(), op_types_to_quantize=["Conv"], per_channel=True, extra_options=settings
+    )
+    return path
+
+
+def test_a_quantized_file_is_judged_by_its_loss(command, demo_onnx, quantized):
+    assert detrt.inspect(quantized).precision == detrt.swap(quantized, "swapped.onnx").precision == "int8"
+    result = command("parity", demo_onnx, quantized)
+    loss = result.json["loss"]
+    assert (result.json["precision"], loss["limit"], "the INT8 graph" in result.text) == ("int8", 0.5, True)
+    assert result.json["passed"] == (loss["estimated"] <= 0.5)
+    assert command("parity", demo_onnx, quantized, "--max-loss", loss["estimated"] + 0.01).status == 0
+    assert command("parity", demo_onnx, quantized, "--max-loss", loss["estimated"] / 2).status == 1
+    faulty = with_fault(quantized, lambda graph: change_output(graph, 1, "Mul", 1.05), Path("faulty.onnx"))
+    assert command("parity", quantized, faulty).status == 1
+
+
+@needs_builder
+def test_a_quantized_file_builds_as_int8(command, quantized):
+    result = command("build", quantized, "-o", "a.engine")
+    made = result.json["manifest"]
+    assert [made["precision"], made["float_precision"], made["check"]["precision"]] == ["int8", "fp16", "int8"]
+    assert "a.engine: INT8" in result.text
