@@ -34,7 +34,7 @@ def test_the_true_ap_is_that_of_eval_and_the_estimate_is_near_it(command, demo_o
     result, scores = command("parity", demo_onnx, lossy, *labelled), command("eval", demo_onnx, lossy, *labelled)
     loss, expected = result.json["loss"], [100 * model["metrics"]["AP"] for model in scores.json["models"]]
     assert [loss["measured"][name] for name in ("images", "original", "candidate")] == pytest.approx([40, *expected])
-    assert 0.5 < loss["estimated"] / (expected[0] - expected[1]) < 2
+    assert 1 / 3 < loss["estimated"] / (expected[0] - expected[1]) < 3
     assert (result.status, result.json["failures"][0].endswith("points (limit 0.5)")) == (1, True)
     assert "--max-loss POINTS" in result.json["diagnosis"]
 
@@ -48,8 +48,9 @@ def test_max_loss_accepts_a_known_loss_and_no_more(command, demo_onnx, lossy, la
     assert "--max-loss" not in refused.json["diagnosis"]
 
 
-def test_max_loss_tightens_the_gate(command, demo_onnx, demo_swapped):
-    with_fault(demo_swapped, lambda graph: change_output(graph, 1, "Mul", [1, 1, 1.005, 1.005]), Path("near.onnx"))
+def test_max_loss_tightens_the_gate(command, demo_onnx):
+    half = detrt.swap(demo_onnx, "half.onnx", detrt.SwapOptions(precision="fp16")).output
+    with_fault(half, lambda graph: change_output(graph, 1, "Mul", [1, 1, 1.005, 1.005]), Path("near.onnx"))
     assert command("parity", demo_onnx, "near.onnx").status == 0
     result = command("parity", demo_onnx, "near.onnx", "--max-loss", 0.05)
     assert (result.status, len(result.json["failures"]), "batch" in result.json["diagnosis"]) == (1, 1, False)

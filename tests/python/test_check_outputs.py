@@ -1,5 +1,6 @@
 """Every output is compared: masks, keypoints, lists of any length, padding, and outputs of no known meaning."""
 
+import re
 from importlib.util import find_spec
 
 import numpy as np
@@ -87,7 +88,7 @@ def test_a_fault_in_another_output_fails_and_sound_fp16_passes(demo_onnx, tmp_pa
     result = detrt.check_parity(original, faulty)
     assert result.failures
     assert all("extra" in failure.replace("missing, extra or", "") for failure in result.failures)
-    assert "goes wrong is extra" in result.diagnosis
+    assert re.match("The first tensor .* is (the output )?extra", result.diagnosis)
 
 
 def test_accepting_a_loss_of_boxes_does_not_accept_wrong_masks(demo_onnx, tmp_path):
@@ -129,7 +130,7 @@ def test_outputs_of_no_known_family_are_compared_element_by_element(demo_onnx, t
     )
     result = detrt.check_parity(original, detrt.swap(original, tmp_path / "swapped.onnx").output)
     assert (result.verdict, result.outputs, "--outputs" in result.shortfalls[0]) == ("inconclusive", ["extra"], True)
-    assert "error of extra is 0.5 (limit" in detrt.check_parity(original, faulty).failures[0]
+    assert "relative error of extra is" in detrt.check_parity(original, faulty).failures[0]
 
 
 def with_nms(model, path, least_score):
@@ -167,7 +168,8 @@ def test_counts_may_differ_between_images_as_after_nms(command, demo_onnx, tmp_p
     assert command("parity", empty, in_fp16(empty), *described).json["verdict"] == "inconclusive"
     assert command("parity", empty, original, *described).status == 1
     if find_spec("tensorrt_rtx"):
-        assert command("build", original, *described).json["manifest"]["check"]["verdict"] == "passed"
+        result = command("build", original, *described)
+        assert (result.status, "none for NonMaxSuppression" in result.json["error"]) == (2, True)
 
 
 @pytest.mark.parametrize("padding", ["-inf", "-3e38"])

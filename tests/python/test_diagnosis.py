@@ -75,7 +75,7 @@ def test_a_fault_at_the_output_is_not_blamed_on_a_tensor_whose_error_does_no_har
     assert detrt.check_parity(sound, half).passed
     faulty = with_fault(half, lambda graph: change_output(graph, 1, "Mul", 1.05), tmp_path / "faulty.onnx")
     diagnosis = detrt.check_parity(sound, faulty).diagnosis
-    assert re.match(r"The first tensor that goes wrong is pred_boxes, from Mul: it is off by 4.8% \(limit 0", diagnosis)
+    assert re.match(r"The first tensor that goes wrong is pred_boxes, from Mul: it is off by 5.0% \(limit 0", diagnosis)
     assert "FP16" not in diagnosis
 
 

@@ -37,9 +37,9 @@ def check(result: Check) -> Iterator[str]:
     batches = ", ".join(str(step.batch) for step in result.steps)
     yield "  At batch {}: {} detections matched, {} missing, {} extra".format(batches, *counts)
     if result.passed:
-        # The second size of each error is about where it begins to cost accuracy. `--json` has them all.
+        # One size of each error is shown, about where it begins to cost accuracy. `--json` has them all.
         for _, totals in groupby(result.totals, key=lambda count: count.measure):
-            yield f"  {list(totals)[1]}"
+            yield f"  {list(totals)[-3]}"
         yield from (f"  {_sentence(element)}" for element in result.elements)
     if result.loss and str(result.loss) not in result.failures:
         yield f"  {_sentence(result.loss)}"

@@ -24,6 +24,8 @@ from detrt.tensors import TensorSpec
 _MAX_PARSER_ERRORS = 5
 _UNKNOWN_OPERATOR = "Plugin not found"
 """The parser looks for a plugin whenever it does not know an operator, and reports only that it found none."""
+_NO_KERNEL = re.compile(r"(\S+) has no runners that implement it")
+"""The parser takes some operators that the builder cannot run, which it reports as an internal error."""
 
 
 def build_engine(
@@ -43,7 +45,15 @@ def build_engine(
     timing_cache = _timing_cache(runtime, timing_folder)
     job = partial(_build, runtime.module, plugin, embed_plugin, model, ranges, timing_cache, engine)
     environment = {"POLYGRAPHY_USE_TENSORRT_RTX": str(int(runtime.module == "tensorrt_rtx"))}
-    in_child(f"Building with {runtime}", job, environment, progress)
+    try:
+        in_child(f"Building with {runtime}", job, environment, progress)
+    except CrashError as error:
+        if not (found := _NO_KERNEL.search(str(error))):
+            raise
+        raise InputError(
+            f"{runtime} has no kernel for the layer {found[1]}. TensorRT-RTX has none for NonMaxSuppression, for one: "
+            "export the model without that operator, or build with ordinary TensorRT"
+        ) from error
 
 
 def _timing_cache(runtime: Runtime, folder: Path | None) -> Path:

@@ -49,6 +49,12 @@ def element_errors(expected: NDArray[Any], actual: NDArray[Any]) -> dict[str, fl
     ours, theirs, padding_differs = _without_padding(expected, actual)
     typical = np.sqrt(np.mean(np.square(ours, dtype=np.float64))) + _TINY
     errors = np.abs(theirs - ours)
-    worst = np.max(np.where(padding_differs, 1, errors / (np.abs(ours) + typical)))
-    mean = np.sqrt(np.mean(np.square(errors, dtype=np.float64))) / typical
-    return {"relative RMS error": float(mean), "largest relative error": float(worst)}
+    relative = np.where(padding_differs, 1, errors / (np.abs(ours) + typical))
+    # The quantiles see a fault in an output whose rows follow the queries, of which rounding reorders a few.
+    median, high, worst = np.quantile(relative, (0.5, 0.9, 1)).tolist()
+    return {
+        "relative RMS error": float(np.sqrt(np.mean(np.square(errors, dtype=np.float64))) / typical),
+        "median relative error": median,
+        "90th percentile of the relative error": high,
+        "largest relative error": worst,
+    }

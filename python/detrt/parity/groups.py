@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from detrt.parity.evidence import DetectionErrors
-from detrt.parity.limits import SCORE_BANDS
+from detrt.parity.limits import CHANCE, CLASS_CHANCE, CONFIDENT, IMAGE_CHANCE, SCORE_BANDS
 from detrt.parity.pairing import Indices
 from detrt.parity.reference import Reference
 
@@ -27,6 +27,7 @@ class Grouping:
     """This is each detection's group, or `NOT_COUNTED`."""
     describe: Callable[[int], str]
     """This gives the words that follow "detections" and name a group."""
+    chance: float = CHANCE
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,8 @@ NUMBERS = Names((), lambda image: f"image {image + 1}")
 
 
 def score_bands(table: DetectionErrors) -> Indices:
-    return np.digitize(table.scores, SCORE_BANDS)
+    """A detection has the band of its higher score. Only the original's can be confident, since rounding adds some."""
+    return np.maximum(np.digitize(table.scores, SCORE_BANDS), table.pairs.expected_score < CONFIDENT)
 
 
 def by_slot(table: DetectionErrors) -> list[Grouping]:
@@ -57,6 +59,7 @@ def by_slot(table: DetectionErrors) -> list[Grouping]:
         Grouping(
             np.where(counted, batch * _PLACES + place, NOT_COUNTED),
             lambda group: f"in place {group % _PLACES + 1} of a batch of {group // _PLACES}",
+            IMAGE_CHANCE,
         ),
     ]
 
@@ -70,9 +73,9 @@ def by_content(table: DetectionErrors, names: Names = NUMBERS) -> list[Grouping]
     def strips(axis: int, count: int) -> Indices:
         return (centres[:, axis] * count).clip(0, count - 1).astype(np.intp)
 
-    def queries(ids: Indices | int, describe: Callable[[int], str]) -> Grouping:
+    def queries(ids: Indices | int, describe: Callable[[int], str], chance: float = CHANCE) -> Grouping:
         """Each query counts once, since all the classes that it is listed under share its fate."""
-        return Grouping(np.where(pairs.is_best_class & ~table.is_repeat, ids, NOT_COUNTED), describe)
+        return Grouping(np.where(pairs.is_best_class & ~table.is_repeat, ids, NOT_COUNTED), describe, chance)
 
     def class_name(label: int) -> str:
         return f"of class {label}" + (f" ({names.classes[label]})" if label < len(names.classes) else "")
@@ -82,9 +85,7 @@ def by_content(table: DetectionErrors, names: Names = NUMBERS) -> list[Grouping]
         queries(
             score_bands(table), lambda band: f"with a score {_between(SCORE_BANDS[::-1], len(SCORE_BANDS) - band)}"
         ),
-        queries(
-            np.digitize(np.sqrt(sides.prod(1)), _SIZES), lambda n: f"with a size {_between(_SIZES, n)} of the image"
-        ),
+        queries(np.digitize(sides.mean(1), _SIZES), lambda n: f"with a size {_between(_SIZES, n)} of the image"),
         queries(np.digitize(sides[:, 0] / sides[:, 1], _ASPECTS), lambda n: f"with an aspect {_between(_ASPECTS, n)}"),
         queries(strips(0, _STRIPS), lambda n: f"centred {_strip(n, _STRIPS)} from the left"),
         queries(strips(1, _STRIPS), lambda n: f"centred {_strip(n, _STRIPS)} from the top"),
@@ -94,8 +95,8 @@ def by_content(table: DetectionErrors, names: Names = NUMBERS) -> list[Grouping]
                 f"centred {_strip(n % _CELLS, _CELLS)} from the left and {_strip(n // _CELLS, _CELLS)} from the top"
             ),
         ),
-        Grouping(np.where(table.is_repeat, NOT_COUNTED, pairs.label), class_name),
-        queries(table.slots[:, 0], lambda image: f"in {names.image(image)}"),
+        Grouping(np.where(table.is_repeat, NOT_COUNTED, pairs.label), class_name, CLASS_CHANCE),
+        queries(table.slots[:, 0], lambda image: f"in {names.image(image)}", IMAGE_CHANCE),
     ]
 
 

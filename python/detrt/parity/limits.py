@@ -30,14 +30,16 @@ BOX_RUNGS = (
 )
 """These errors are in 1 - IoU. They also hold for masks and keypoints."""
 SCORE_RUNGS = (
+    Rung(0.05, (0.25, 0.30, 0.30, 0.30, 0.30), 0.4),
     Rung(0.15, (0.05, 0.10, 0.10, 0.10, 0.10), 0.4),
     Rung(0.5, (0.005, 0.015, 0.015, 0.015, 0.01), 0.2),
     Rung(1.5, (0.001, 0.004, 0.004, 0.004, 0.003), 0.2),
+    Rung(4.0, (0.001, 0.003, 0.003, 0.003, 0.002), 0.1),
 )
 """These errors are in the score's logit."""
 
 NOISE_FACTOR = 2.0
-"""A model's errors may also be about this many times those of its original with dithered weights."""
+"""A model's errors may also be this many times those of its original with dithered weights."""
 NOISE_TAIL = 3.0
 """Each of those errors stands for larger ones too, whose chance falls with this power of their size."""
 UNKNOWN_NOISE_FACTOR = 4.0
@@ -52,8 +54,18 @@ ACCEPTED_SCALE = 10.0
 """Where a loss in the boxes and scores is accepted, the other outputs' errors are multiplied by this."""
 CHANCE = 1e-5
 """A group of detections fails if so many errors would arise by chance less often than this."""
+CLASS_CHANCE = 1e-4
+"""This holds for a class. A rare one has few detections, and yet counts as much in the AP as a common one."""
+IMAGE_CHANCE = 1e-8
+"""This holds for one image or one place, of which there are many, and in which several detections may trade scores."""
 
-ELEMENT_LIMITS = {"relative RMS error": 0.01, "largest relative error": 0.1, "share of differing elements": 0.001}
+ELEMENT_LIMITS = {
+    "relative RMS error": 0.01,
+    "median relative error": 0.005,
+    "90th percentile of the relative error": 0.02,
+    "largest relative error": 0.1,
+    "share of differing elements": 0.001,
+}
 """These hold in each image, for an output of no known meaning."""
 ELEMENT_NOISE_FACTOR = 4.0
 """Such an error may also be this many times the dithered original's, in its worst image."""

@@ -47,7 +47,7 @@ def judge_detections(
     theirs = [grouping.ids for grouping in groups.by_content(noise)] if noise else [None] * len(ours)
     tally = _Tally(table, noise, scale)
     tests = [tally.test(grouping, ids) for grouping, ids in zip(ours, theirs, strict=True)]
-    tests += [tally.test(grouping, None) for grouping in groups.by_slot(table)]
+    tests += [test for grouping in groups.by_slot(table) if len((test := tally.test(grouping, None)).ids) > 1]
     tier = 1 if tests[0].sizes[1].any() else 0
     totals = [tests[0].count(tier, 0, column) for column in range(len(tally.columns))] if len(tests[0].ids) else []
     return Ruling(totals, _clearest_first(tests) or list(_vanished(table, noise)))
@@ -107,7 +107,9 @@ class _Tally:
         else:
             bands = groups.score_bands(noise)
             measured, errors = _errors(noise, sizes)
-            wrong = 1 - 1 / (1 + (limits.NOISE_FACTOR * errors) ** limits.NOISE_TAIL)
+            wrong = np.minimum(limits.NOISE_FACTOR * errors, 1) ** limits.NOISE_TAIL
+            # A query that rounding replaced by another cannot get any worse, but more rounding replaces more of them.
+            wrong[noise.errors[BOXES] > limits.BOX_RUNGS[-1].error] *= limits.NOISE_FACTOR
             by_band = _membership(bands, _BANDS)
             band_shares = np.maximum(band_shares, by_band @ wrong / np.maximum(by_band @ measured, 1))
             self.noise = bands, measured, wrong
@@ -154,7 +156,7 @@ class _Test:
         chances[above] = betainc(hits, trials - hits + 1, self.shares[above])
         measures = np.array([measure for measure, _ in self.tally.columns])
         for measure in self.tally.table.errors:
-            if (own := np.where(measures == measure, chances, 1)).min(initial=1) < limits.CHANCE:
+            if (own := np.where(measures == measure, chances, 1)).min(initial=1) < self.grouping.chance:
                 tier, group, column = map(int, np.unravel_index(own.argmin(), own.shape))
                 yield own.min(), Excess(self.count(tier, group, column), self._worst_slot(tier, group, column))
 
@@ -163,7 +165,7 @@ class _Test:
             a[tier, group, column] for a in (self.sizes, self.wrong, self.shares, self.weights)
         )
         # This inverts the binomial tail of `excesses`, to give the largest count that passes.
-        limit = (bdtrik(1 - limits.CHANCE, size / weight, share) + 1) * weight if size and share < 1 else size
+        limit = (bdtrik(1 - self.grouping.chance, size / weight, share) + 1) * weight if size and share < 1 else size
         measure, error = self.tally.columns[column]
         name, least_score = self.grouping.describe(int(self.ids[group])), list(_TIERS.values())[tier]
         return Count(measure, error, name, least_score, int(size), int(wrong), int(min(limit, size)))
