@@ -9,7 +9,8 @@ from detrt.parity.evidence import BOXES, SCORES, Evidence, Slot
 from detrt.parity.groups import NUMBERS, Names
 from detrt.parity.loss_estimate import estimate_loss
 from detrt.parity.results import Count, ElementError, Loss, Scoring
-from detrt.parity.rule import Excess, Ruling, judge_detections, judge_elements, judge_slots
+from detrt.parity.rule import Ruling, judge_detections, judge_elements, judge_slots
+from detrt.parity.tally import Excess
 
 _MOST_COUNTS = 4
 """A fault fails many groups at once, and only the clearest few are told."""
