@@ -10,7 +10,7 @@ from onnxruntime import quantization
 import detrt
 from detrt.engine import manifest
 from detrt.engine.rebuild import rebuild_command
-from faults import change_output, with_fault
+from faults import change_output, with_fault, with_outputs
 from models import pictures
 from scenes import annotated_scenes
 
@@ -46,6 +46,23 @@ def test_max_loss_accepts_a_known_loss_and_no_more(command, demo_onnx, lossy, la
     assert (accepted.status, accepted.json["loss"]["max_loss"], "Accepted: " in accepted.text) == (0, 12, True)
     assert (refused.status, "(limit 1)" in refused.json["failures"][0]) == (1, True)
     assert "--max-loss" not in refused.json["diagnosis"]
+
+
+def test_a_loss_that_was_measured_at_one_batch_size_accepts_no_fault_at_others(command, demo_onnx, labelled):
+    after = """
+        batch = Shape <end = 1> (pred_logits)
+        two = Constant <value = int64 {2}> ()
+        one_or_two = Min (batch, two)
+        divisor = Cast <to = 1> (one_or_two)
+        boxes = Div (pred_boxes, divisor)
+        logits = Identity (pred_logits)
+    """
+    faulty = with_outputs(demo_onnx, Path("faulty.onnx"), after)
+    result = command("parity", demo_onnx, faulty, *labelled, "--samples", 5, "--max-loss", 1)
+    assert (result.status, result.json["loss"]["measured"]["original"]) == (
+        1,
+        result.json["loss"]["measured"]["candidate"],
+    )
 
 
 def test_max_loss_tightens_the_gate(command, demo_onnx):

@@ -9,6 +9,8 @@ import pytest
 import detrt
 from detrt import SwapOptions
 from detrt.detection.scenes import draw_scene
+from detrt.parity.elements import row_errors
+from detrt.parity.outputs import split_like
 from faults import wrapped
 
 USUAL = "float[N,50,3] pred_logits, float[N,50,4] pred_boxes"
@@ -186,3 +188,49 @@ def test_padding_that_both_sides_share_is_no_fault(demo_onnx, tmp_path, padding)
     assert detrt.check_parity(original, in_fp16(original)).failures == []
     assert not detrt.check_parity(original, padded("shifted.onnx", 1)).passed
     assert len(detrt.detect(original, draw_scene(np.random.default_rng(3)).image)[0].xyxy)
+
+
+COUNT = (
+    constant("least", -2.0)
+    + """
+    above = Greater (pred_logits, least)
+    ones = Cast <to = 7> (above)
+    axes = Constant <value = int64[2] {1, 2}> ()
+    sound = ReduceSum <keepdims = 0> (ones, axes)
+    found = NonZero (above)
+    indices = Transpose (found)
+"""
+)
+
+
+def test_a_count_may_change_in_a_few_images_and_not_in_all(demo_onnx, tmp_path):
+    ends = f"{USUAL}, int64[1] extra, int64[K,3] indices"
+    original, faulty = (
+        wrapped(demo_onnx, tmp_path / name, ends, COUNT + last, "float[1,3,160,160] images")
+        for name, last in (("original.onnx", IDENTITY), ("faulty.onnx", "extra = Sub (sound, sound)"))
+    )
+    assert detrt.check_parity(original, in_fp16(original)).verdict == "passed"
+    assert "share of images that differ of extra is 1 (limit" in detrt.check_parity(original, faulty).failures[0]
+
+
+@pytest.mark.parametrize("batch", [2, 4])
+def test_the_batch_axis_of_an_output_is_found_at_a_fixed_batch(demo_onnx, tmp_path, batch):
+    ends = f"{USUAL}, float[2,{batch},1,4] extra", f"float[{batch},3,160,160] images"
+    original, faulty = (
+        wrapped(demo_onnx, tmp_path / f"{factor}.onnx", ends[0], LAYERS + times(factor), ends[1]) for factor in (1, -1)
+    )
+    assert detrt.check_parity(original, in_fp16(original)).verdict == "passed"
+    assert not detrt.check_parity(original, faulty).passed
+
+
+def test_a_flat_list_of_a_whole_batch_is_cut_by_image():
+    recorded = [{"rows": np.full((count, 4), count)} for count in (2, 0, 3)]
+    parts = split_like({"rows": np.vstack([recorded[image]["rows"] for image in (2, 1, 0)])}, [2, 1, 0], recorded)
+    assert [part["rows"].tolist() for part in parts] == [recorded[image]["rows"].tolist() for image in (2, 1, 0)]
+
+
+def test_keypoints_are_measured_against_their_own_spread_and_labelled_masks_by_their_labels():
+    points = np.array([[[500.0, 400], [510, 420], [490, 410]]])
+    assert row_errors(points, points * 1.018) > 0.15
+    parts = np.arange(64).reshape(1, 8, 8) % 3
+    assert row_errors(parts, np.where(parts, 3 - parts, 0)) == 1

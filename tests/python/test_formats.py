@@ -95,3 +95,13 @@ def test_the_manifest_opens_whole_and_a_newer_one_is_named(tmp_path):
     manifest.path_beside(engine).write_text(json.dumps({"format": manifest.FORMAT + 1}))
     with pytest.raises(InputError, match="newer detrt"):
         manifest.load(engine)
+
+
+def test_the_samples_of_format_2_open_whole(tmp_path):
+    engine = shutil.copytree(ROOT / "tests/formats/2", tmp_path / "copy") / "tiny.engine"
+    fields, data = json.loads(manifest.path_beside(engine).read_text()), manifest.kept_files(engine)[1]
+    manifest.save(manifest.load(engine), engine)
+    assert json.loads(manifest.path_beside(engine).read_text()) == fields
+    reference_file.save(reference_file.load(data), tmp_path / "again.npz")
+    np.testing.assert_equal(dict(np.load(tmp_path / "again.npz")), dict(np.load(data)))
+    assert detrt.check_parity(data, GRAPH).problems() == []

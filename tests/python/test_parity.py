@@ -232,6 +232,11 @@ def test_a_check_that_saw_too_little_says_so_and_what_to_give_it(command, demo_o
     assert (empty.json["verdict"], "--images" in empty.text) == ("inconclusive", False)
 
 
+def test_an_image_with_no_batch_axis_is_refused():
+    with pytest.raises(InputError, match="no batch axis"):
+        make_samples({"image": TensorSpec("float32", (3, 160, 160))}, Preprocessing(), CheckOptions())
+
+
 def test_32_images_are_taken_from_all_over_the_folder(tmp_path):
     for number in range(96):
         Image.new("RGB", (8, 8)).save(tmp_path / f"{number:02}.png")

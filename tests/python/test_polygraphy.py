@@ -35,6 +35,7 @@ def test_the_manuals_commands_pass_a_sound_graph_and_fail_a_faulty_one(folder, h
         with_fault(folder / "fp16.onnx", plant, folder / "model.engine.swapped.onnx")
         status, text = run(commands_under("docs/checking.md", heading), folder)
         assert (status, "Detections: " in text, "(limit " in text) == (expected, True, bool(expected)), text
+        assert "will be ignored" not in text
         assert ("the original in PyTorch" in text) == (heading == "With Polygraphy")
 
 
@@ -46,7 +47,11 @@ def test_polygraphys_own_runner_takes_part_at_a_batch_and_one_after_the_other(fo
 
 @pytest.mark.parametrize(
     ("options", "words"),
-    [("--detrt-model absent.onnx", "absent.onnx"), ("--detrt-options=--colour", "No such option")],
+    [
+        ("--detrt-model absent.onnx", "absent.onnx"),
+        ("--detrt-model demo --detrt-options=--colour", "No such option"),
+        ("", "its own original"),
+    ],
 )
 def test_bad_input_is_named_without_a_traceback(folder, options, words):
     status, text = run(f"polygraphy run model.onnx --detrt-original --detrt-candidate {options}", folder)

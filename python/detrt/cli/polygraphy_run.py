@@ -34,27 +34,9 @@ class JobArgs(BaseArgs):
         add("--detrt-model", metavar="MODEL", help="The original: a checkpoint, a hub id, demo or an ONNX file.")
         add("--detrt-images", metavar="DIR", type=Path, help="A folder of images. The default is generated pictures.")
         add("--detrt-options", default="", help="Options of detrt parity, as in --detrt-options='--scores softmax'.")
-        # Polygraphy has no call that registers a comparison, so it is added to the table and the choices of --compare.
-        compare = self.arg_groups[ComparatorCompareArgs]
-        compare._comparison_func_map[_COMPARISON] = [self]
-        self._compare = next(action for action in compare.group._group_actions if action.dest == "compare")
-        self._compare.choices.append(_COMPARISON)
 
     def parse_impl(self, args: Namespace) -> None:
         self._args = args
-        compare, loader = self.arg_groups[ComparatorCompareArgs], self.arg_groups[DataLoaderArgs]
-        runners = list(self.arg_groups[RunnerSelectArgs].runners.keys())
-        has_our_runner = any(runner.startswith("detrt-") for runner in runners)
-        if not has_our_runner and _COMPARISON not in compare.compare_funcs:
-            return
-        if args.compare is self._compare.default:
-            compare.compare_funcs = [_COMPARISON]
-        if not loader.is_using_random_data():
-            G_LOGGER.critical("detrt's runners and comparison make their own inputs: give --detrt-images DIR")
-        loader.add_to_script_impl = lambda script, *_: self.call(script, "load_data")
-
-    def add_to_script_impl(self, script: Script) -> str:
-        return self.call(script, "comparison")
 
     def call(self, script: Script, method: str) -> str:
         """Return the script's expression for a method of its one job."""
@@ -70,6 +52,34 @@ class JobArgs(BaseArgs):
         script.add_import(imports=["PolygraphyJob"], frm="detrt.sources.polygraphy_job")
         job = script.add_loader(make_invocable("PolygraphyJob", model.path, args.detrt_model, chosen), "detrt_job")
         return inline(safe(f"{{job}}.{method}()", job=job))
+
+
+class ComparisonArgs(BaseArgs):
+    """detrt's comparison: making it and its inputs the default where one of detrt's runners takes part."""
+
+    def add_parser_args_impl(self) -> None:
+        # Polygraphy has no call that registers a comparison, so it is added to the table and the choices of --compare.
+        compare = self.arg_groups[ComparatorCompareArgs]
+        compare._comparison_func_map[_COMPARISON] = [self]
+        self._compare = next(action for action in compare.group._group_actions if action.dest == "compare")
+        self._compare.choices.append(_COMPARISON)
+
+    def parse_impl(self, args: Namespace) -> None:
+        compare, loader = self.arg_groups[ComparatorCompareArgs], self.arg_groups[DataLoaderArgs]
+        runners = list(self.arg_groups[RunnerSelectArgs].runners.keys())
+        has_our_runner = any(runner.startswith("detrt-") for runner in runners)
+        if not has_our_runner and _COMPARISON not in compare.compare_funcs:
+            return
+        if {"detrt-original", "detrt-candidate"} <= set(runners) and not args.detrt_model:
+            G_LOGGER.critical("a model cannot be its own original: name the original with --detrt-model")
+        if args.compare is self._compare.default:
+            compare.compare_funcs = [_COMPARISON]
+        if not loader.is_using_random_data():
+            G_LOGGER.critical("detrt's runners and comparison make their own inputs: give --detrt-images DIR")
+        loader.add_to_script_impl = lambda script, *_: self.arg_groups[JobArgs].call(script, "load_data")
+
+    def add_to_script_impl(self, script: Script) -> str:
+        return self.arg_groups[JobArgs].call(script, "comparison")
 
 
 class OriginalRunnerArgs(BaseRunnerArgs):
@@ -93,4 +103,4 @@ class CandidateRunnerArgs(BaseRunnerArgs):
 
 
 def argument_groups() -> list[BaseArgs]:
-    return [JobArgs(), OriginalRunnerArgs(), CandidateRunnerArgs()]
+    return [JobArgs(), ComparisonArgs(), OriginalRunnerArgs(), CandidateRunnerArgs()]

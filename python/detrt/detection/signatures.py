@@ -136,5 +136,7 @@ def recognize_shapes(shapes: Mapping[str, Shape], conventions: Conventions) -> S
     has_classes = bool(signature.labels) or all(shape[-1:] != (0,) for shape in roles.values())
     if not (boxes_fit and others_fit and has_classes):
         described = ",".join(f"{role}={name}" for role, name in signature.roles().items())
-        raise InputError(f"the outputs ({listed}) do not have the shapes of {described}: describe them with --outputs")
+        advice = "each needs a batch axis and then a row for each box"
+        advice = advice if conventions.origins.get("signature") == "option" else "describe them with --outputs"
+        raise InputError(f"the outputs ({listed}) do not have the shapes of {described}: {advice}")
     return signature

@@ -28,10 +28,6 @@ _BATCH_FAULT = (
     "It is right on the original's own batches, so the batch is baked into the graph, or its images affect each "
     "other: export it again, at batch 2."
 )
-_NOT_THE_ORIGINAL = (
-    "It was compared with a file that detrt had already changed, whose own faults cannot show. Start from the original "
-    "model, or check the file against it with detrt parity."
-)
 
 
 @dataclass(frozen=True)
@@ -50,17 +46,20 @@ def check(standard: Standard, candidate: Candidate, progress: Progress = silent)
     noise = _noise(reference, candidate, progress)
     gate = Gate(candidate.precision, noise, Names.of(reference), standard.max_loss)
     comparer = Comparer(reference, candidate.signature)
-    make_rounds = plan.graph_rounds if candidate.graph else plan.engine_rounds
-    rounds = _run(comparer, candidate, make_rounds(candidate.batch, len(reference.samples)), progress)
+    count = len(reference.samples)
+    if candidate.graph:
+        planned = plan.graph_rounds(candidate.batch, count, needs_baseline=gate.accepts_loss)
+    else:
+        planned = plan.engine_rounds(candidate.batch, count)
+    rounds = _run(comparer, candidate, planned, progress)
     runs = not any(evidence.faults for evidence in rounds)
     scoring = standard.annotated.score(candidate) if standard.annotated and runs else None
     decision, coverage = gate.decide(rounds, scoring), measure_coverage(reference, noise, scoring)
 
-    shortfalls = coverage.shortfalls + ([] if reference.is_true_original else [_NOT_THE_ORIGINAL])
-    if coverage.shortfalls and standard.network is None:
+    shortfalls = list(coverage.shortfalls)
+    if coverage.needs_images and standard.network is None:
         shortfalls.append("Reference data holds its own inputs, so make it again from the original model.")
-    if runs and (unchecked := comparer.not_compared()):
-        shortfalls.append(f"The original has nothing to compare with {', '.join(unchecked)}. Use one that has.")
+    shortfalls += comparer.shortfalls() if runs else []
     diagnosis = None
     if decision.failures:
         progress("Looking for the cause")
@@ -143,17 +142,19 @@ def _diagnose(standard: Standard, candidate: Candidate, comparer: Comparer, deci
     outputs = " and ".join(dict.fromkeys(map(comparer.output_of, measures)))
     sentences = [f"The first tensor known to be wrong is the output {outputs}."] if outputs else []
     remedies = list(candidate.remedies)
-    if candidate.graph is None:
+    if decision.loss and not measures:
+        sentences.append("No error is over its own limit.")
+    elif candidate.graph is None:
         sentences.append("If detrt parity passes the swapped ONNX file, TensorRT is the cause.")
     elif candidate.find_culprit and (
         culprit := candidate.find_culprit(standard.network, standard.reference, decision.failures[0].slot.image)
     ):
         sentences = [str(culprit)]
         remedies = [option for option in remedies if option.startswith("--precision") == culprit.only_when_rounded]
-    else:
+    elif measures:
         sentences.append("See that both sides come from the same weights.")
     if remedies:
         sentences.append(f"Try to make it with {', or with '.join(remedies)}.")
     if decision.could_be_accepted and decision.loss and standard.max_loss is None:
         sentences.append("If you know of this loss and accept it, allow it with --max-loss POINTS.")
-    return " ".join(sentences)
+    return " ".join(sentences) or "Compare the two models' inputs and outputs with detrt inspect."

@@ -11,7 +11,7 @@ from detrt.conventions import Signature
 from detrt.detection.signatures import signature_by_names
 from detrt.parity.elements import element_errors, row_errors
 from detrt.parity.evidence import BOXES, SCORES, Evidence, ImageEvidence, Slot
-from detrt.parity.outputs import ImageOutputs, read_outputs, split_batch, unexpected_values
+from detrt.parity.outputs import ImageOutputs, read_outputs, split_like, unexpected_values
 from detrt.parity.pairing import Floats, Pairs, pair
 from detrt.parity.reference import Reference
 from detrt.shapes import format_shape
@@ -28,6 +28,8 @@ class Comparer:
         first = self._originals[0]
         self._attached = [n for n in first.others if all(image.has_row_per_detection(n) for image in self._originals)]
         """These outputs, such as masks, follow their detection."""
+        self._ragged = [n for n in first.others if len({image.others[n].shape for image in self._originals}) > 1]
+        """These outputs have a length that follows the image."""
         self._signature, self._names = first.signature, list(reference.outputs[0])
         """These are the candidate's, as they were last seen."""
         self.compared: dict[str, None] = {}
@@ -36,7 +38,7 @@ class Comparer:
     def compare_batch(self, images: Sequence[int], outputs: Arrays) -> list[ImageEvidence]:
         """The `outputs` are the candidate's for these images of the reference."""
         self._names = list(outputs)
-        parts = split_batch(outputs, len(images), self.reference.outputs)
+        parts = split_like(outputs, images, self.reference.outputs)
         slots = (Slot(image, len(images), place) for place, image in enumerate(images))
         return [self.compare(slot, part) for slot, part in zip(slots, parts, strict=True)]
 
@@ -59,14 +61,20 @@ class Comparer:
             expected, actual = ours.others[name], theirs.others[name]
             if pairs is not None and name in self._attached:
                 errors[repr(name)] = _attached_errors(pairs, expected[0], actual[0])
-            else:
-                elements |= {(name, kind): error for kind, error in element_errors(expected, actual).items()}
+            elif slot.place == 0 or name not in self._ragged:  # A whole batch's list may hold each image's place.
+                found = element_errors(expected, actual, varies_in_length=name in self._ragged)
+                elements |= {(name, kind): error for kind, error in found.items()}
             self.compared[name] = None
         return ImageEvidence(slot, pairs, errors, elements)
 
-    def not_compared(self) -> list[str]:
-        """List the candidate's outputs that had no counterpart."""
-        return [name for name in self._names if name not in self.compared]
+    def shortfalls(self) -> list[str]:
+        """Say which of the candidate's outputs were never compared, and why."""
+        names, ours = [name for name in self._names if name not in self.compared], self.reference.outputs[0]
+        reasons = {
+            "The original has nothing to compare with {}. Use one that has.": [n for n in names if n not in ours],
+            "{} could not be cut into each image's part. Check a batch of 1 too.": [n for n in names if n in ours],
+        }
+        return [reason.format(", ".join(outputs)) for reason, outputs in reasons.items() if outputs]
 
     def output_of(self, measure: str) -> str:
         """Name the candidate's output in which a measure's errors lie."""
@@ -113,7 +121,7 @@ class Comparer:
             wanted, shape = ours.others[name].shape, theirs.others[name].shape
             if name in self._attached and theirs.detections:
                 wanted = (1, len(theirs.detections.boxes), *wanted[2:])
-            if shape != wanted:
+            if shape != wanted and (name in self._attached or name not in self._ragged):
                 return f"{name} is {format_shape(shape)} for one image, and should be {format_shape(wanted)}"
         return None
 

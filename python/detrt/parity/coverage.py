@@ -13,6 +13,10 @@ from detrt.parity.results import Scoring, Step
 from detrt.parity.samples import DEFAULT_COUNT, GENERATED, RANDOM
 
 _LEAST_AP = 1.0
+_NOT_THE_ORIGINAL = (
+    "It was compared with a file that detrt had already changed, whose own faults cannot show. Start from the original "
+    "model, or check the file against it with detrt parity."
+)
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,7 @@ class Coverage:
     detections: int
     classes: int
     shortfalls: list[str]
+    needs_images: bool = False
 
 
 def measure_coverage(reference: Reference, noise: Evidence | None, scoring: Scoring | None) -> Coverage:
@@ -37,12 +42,14 @@ def measure_coverage(reference: Reference, noise: Evidence | None, scoring: Scor
     if noise and noise.detections:
         steady = min(steady, int((_agree(noise.detections) & (noise.detections.scores >= DETECTED)).sum()))
     shortfalls = list(_too_little(reference, len(detected), steady, sees_all_classes=classes >= all_classes))
+    needs_images = bool(shortfalls)
+    shortfalls += [] if reference.is_true_original else [_NOT_THE_ORIGINAL]
     if scoring and scoring.original < _LEAST_AP:
         shortfalls.append(
             f"The original's AP is only {scoring.original:.2f}, so it has none to lose. See that the annotations are "
             "for this model's classes, and that its pixels are scaled as it expects."
         )
-    return Coverage(len(detected), classes, shortfalls)
+    return Coverage(len(detected), classes, shortfalls, needs_images)
 
 
 def _too_little(reference: Reference, detections: int, steady: int, *, sees_all_classes: bool) -> Iterator[str]:

@@ -24,7 +24,7 @@ from detrt.parity.reference import Reference
 from detrt.parity.selection import find_selection, pin
 from detrt.tensors import Arrays, smallest_batch
 
-_LEAST_ERROR = 1e-3
+_LEAST_ERROR = 5e-3
 _NOISE_FACTOR = 4
 """A tensor is wrong if its relative RMS error is above the least error, and above its noise times this."""
 _LEAST_LOST_TOKENS = 0.05
@@ -71,7 +71,10 @@ class _Tracer:
         if self._tokens is not None:
             pin(graph, indices, self._tokens)
         results = watch(graph, [*watched, indices], "sample", network.functions)(samples.feeds(self._images))
-        tokens = results.pop(indices.name).reshape(len(self._images), -1)
+        tokens = results.pop(indices.name)
+        if len(tokens) % len(self._images):
+            return _Trace(results, None)
+        tokens = tokens.reshape(len(self._images), -1)
         self._tokens = tokens if self._tokens is None else self._tokens
         return _Trace(results, tokens)
 

@@ -10,6 +10,11 @@ _HUGE = 1e30
 _MAX_COLUMNS = 4
 """A last axis up to this long, such as x, y and visibility, holds quantities of different scales."""
 _TINY = 1e-6
+_MAX_COUNTS = 64
+"""An output of up to this many whole numbers holds counts or indices, of which rounding may change one."""
+_SPREAD_FLOOR = 0.05
+DIFFERING_IMAGES = "share of images that differ"
+"""This error is 0 or 1 for an image, and is judged by its mean over all of them."""
 
 
 def _without_padding(expected: NDArray[Any], actual: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
@@ -30,21 +35,28 @@ def row_errors(expected: NDArray[Any], actual: NDArray[Any]) -> NDArray[np.float
     has_columns = expected.ndim == 3 and expected.shape[-1] <= _MAX_COLUMNS
     shape = (len(expected), -1, expected.shape[-1] if has_columns else 1)
     ours, theirs, padding_differs = _without_padding(expected.reshape(shape), actual.reshape(shape))
-    # The largest row sets a least size, since a row near zero has no digits to lose.
     sizes = np.maximum(np.linalg.norm(ours, axis=1), np.linalg.norm(theirs, axis=1))
+    if has_columns:  # Keypoints are measured against their own spread, which is about the size of their object.
+        sizes = np.linalg.norm(ours - ours.mean(1, keepdims=True), axis=1) + _SPREAD_FLOOR * sizes
+    # The largest row sets a least size, since a row near zero has no digits to lose.
     errors = (np.linalg.norm(theirs - ours, axis=1) / (sizes + 1e-3 * sizes.max(0) + _TINY)).max(1)
     if expected.ndim >= 3 and not has_columns:
-        ours, theirs = ours > 0, theirs > 0
-        overlap_errors = (ours != theirs).sum((1, 2)) / np.maximum((ours | theirs).sum((1, 2)), 1)
+        if expected.dtype.kind == "f":
+            ours, theirs = ours > 0, theirs > 0
+        overlap_errors = (ours != theirs).sum((1, 2)) / np.maximum(np.logical_or(ours, theirs).sum((1, 2)), 1)
         errors = np.maximum(errors, overlap_errors) if expected.dtype.kind == "f" else overlap_errors
     return np.where(padding_differs.any((1, 2)), np.inf, errors)
 
 
-def element_errors(expected: NDArray[Any], actual: NDArray[Any]) -> dict[str, float]:
+def element_errors(expected: NDArray[Any], actual: NDArray[Any], *, varies_in_length: bool) -> dict[str, float]:
     """Return the errors of a whole output of one image, by the words that name each."""
-    if not expected.size:
-        return {}
-    if expected.dtype.kind != "f":
+    if expected.shape != actual.shape or not expected.size:
+        return {DIFFERING_IMAGES: float(expected.shape != actual.shape)}
+    is_float = expected.dtype.kind == "f"
+    is_whole = not is_float or (expected.size == 1 and expected.item() % 1 == actual.item() % 1 == 0)
+    if is_whole and (varies_in_length or expected.size <= _MAX_COUNTS):
+        return {DIFFERING_IMAGES: float((expected != actual).any())}
+    if not is_float:
         return {"share of differing elements": float(np.mean(expected != actual))}
     ours, theirs, padding_differs = _without_padding(expected, actual)
     typical = np.sqrt(np.mean(np.square(ours, dtype=np.float64))) + _TINY
@@ -57,4 +69,4 @@ def element_errors(expected: NDArray[Any], actual: NDArray[Any]) -> dict[str, fl
         "median relative error": median,
         "90th percentile of the relative error": high,
         "largest relative error": worst,
-    }
+    } | ({DIFFERING_IMAGES: 0.0} if varies_in_length else {})

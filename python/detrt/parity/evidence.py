@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from detrt.parity.elements import DIFFERING_IMAGES
 from detrt.parity.pairing import Floats, Indices, Pairs, concatenate
 
 BOXES, SCORES = "boxes", "scores"
@@ -56,7 +57,7 @@ class Evidence:
 
     detections: DetectionErrors | None
     element_errors: dict[tuple[str, str], tuple[float, Slot]]
-    """These are the worst of any image, and where that image was."""
+    """These are the worst of any image, or for `DIFFERING_IMAGES` the mean, and where that image was."""
     faults: dict[str, Slot]
     """Each stands with the first slot that showed it."""
     slots: list[Slot]
@@ -69,6 +70,8 @@ class Evidence:
                 elements[key].append((error, image.slot))
         faults = {image.fault: image.slot for image in reversed(images) if image.fault}
         worst = {key: max(errors) for key, errors in elements.items()}
+        for key in (key for key in elements if key[1] == DIFFERING_IMAGES):
+            worst[key] = sum(error for error, _ in elements[key]) / len(images), worst[key][1]
         return cls(_detection_errors(images), worst, faults, [image.slot for image in images])
 
 

@@ -17,7 +17,7 @@ from detrt.parity.coverage import count_steps, measure_coverage
 from detrt.parity.evidence import Evidence
 from detrt.parity.gate import Gate
 from detrt.parity.groups import Names
-from detrt.parity.outputs import split_batch
+from detrt.parity.outputs import batch_axes, split_batch
 from detrt.parity.reference import Reference
 from detrt.parity.samples import Samples
 from detrt.tensors import Arrays
@@ -48,7 +48,7 @@ class PooledVerdict:
         outputs = [
             part
             for (original, _), size in zip(self._batches, sizes, strict=True)
-            for part in split_batch(original, size)
+            for part in split_batch(original, size, batch_axes(original, size))
         ]
         reference = self._as_reference(outputs)
         comparer, images, seen = Comparer(reference), iter(range(len(outputs))), []
@@ -60,7 +60,7 @@ class PooledVerdict:
             G_LOGGER.info(f"Detections: {step.matched} matched, {step.missing} missing, {step.extra} extra")
         for failure in decision.failures:
             G_LOGGER.error(failure.text)
-        for shortfall in measure_coverage(reference, noise, None).shortfalls:
+        for shortfall in measure_coverage(reference, noise, None).shortfalls + comparer.shortfalls():
             G_LOGGER.warning(f"A pass is inconclusive. {shortfall}")
         return not decision.failures
 

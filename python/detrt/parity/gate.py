@@ -43,6 +43,11 @@ class Gate:
     names: Names = NUMBERS
     max_loss: float | None = None
 
+    @property
+    def accepts_loss(self) -> bool:
+        """Errors in boxes and scores are accepted for a quantized candidate, or under a limit above the default."""
+        return self.precision == "int8" or (self.max_loss or 0) > limits.DEFAULT_LOSS
+
     def decide(self, rounds: Sequence[Evidence], scoring: Scoring | None = None) -> Decision:
         """The first round is the one at the usual batch size, which is also the size that the `scoring` ran at."""
         faults = {text: slot for evidence in reversed(rounds) for text, slot in evidence.faults.items()}
@@ -77,17 +82,18 @@ class Gate:
         )
 
     def _loss(self, rounds: Sequence[Evidence], scoring: Scoring | None, excesses: list[Excess]) -> Loss | None:
-        """Errors in boxes and scores are accepted for a quantized candidate, or under a limit above the default."""
         if not rounds[0].detections:
             return None
-        estimated = max(estimate_loss(evidence.detections) for evidence in rounds if evidence.detections)
-        is_lossy = self.precision == "int8" or (self.max_loss or 0) > limits.DEFAULT_LOSS
+        # A round with only some of the images gives too rough an estimate. It is held to the first round instead.
+        counts = [len({slot.image for slot in evidence.slots}) for evidence in rounds]
+        tables = [evidence.detections for evidence, count in zip(rounds, counts, strict=True) if count >= counts[0]]
+        estimated = max(estimate_loss(table) for table in tables if table)
         errors = [self._words(excess, rounds) for excess in excesses if excess.count.measure in (BOXES, SCORES)]
         limit = self.max_loss
-        if limit is None and (scoring or (is_lossy and errors)):
+        if limit is None and (scoring or (self.accepts_loss and errors)):
             limit = limits.DEFAULT_LOSS
         loss = Loss(estimated, scoring, self.max_loss, limit, accepted=[])
-        if is_lossy and limit is not None and loss.points <= limit:
+        if self.accepts_loss and limit is not None and loss.points <= limit:
             return replace(loss, accepted=errors[:_MOST_COUNTS])
         return loss
 

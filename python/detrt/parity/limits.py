@@ -69,6 +69,9 @@ ELEMENT_LIMITS = {
 """These hold in each image, for an output of no known meaning."""
 ELEMENT_NOISE_FACTOR = 4.0
 """Such an error may also be this many times the dithered original's, in its worst image."""
+SPARE_IMAGES = 3
+MOST_DIFFERING_IMAGES = 0.9
+"""A count, or a list's length, may differ in that many images more than its noise allows, up to this share of all."""
 
 DEFAULT_LOSS = 0.5
 """This many AP points may be lost where the loss is judged and the user has set no limit."""

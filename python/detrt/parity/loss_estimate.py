@@ -24,7 +24,7 @@ def estimate_loss(table: DetectionErrors) -> float:
     """Return the loss in points of 100."""
     pairs = table.pairs
     chances = expit(_SHARPNESS * logit(pairs.expected_score.clip(1e-9, 1 - 1e-9)))
-    real = np.flatnonzero(~table.is_repeat & (chances > _LEAST_CHANCE))
+    real = np.flatnonzero(chances > _LEAST_CHANCE)
     truths = _plausible_boxes(pairs.expected_box[real], pairs.expected_score[real])
     classes, labels = np.unique(pairs.label, return_inverse=True)
     objects = np.bincount(labels[real], chances[real], len(classes))
@@ -35,7 +35,7 @@ def estimate_loss(table: DetectionErrors) -> float:
     for boxes, scores in ((pairs.expected_box, pairs.expected_score), (pairs.actual_box, pairs.actual_score)):
         hits = np.zeros((len(pairs), len(_IOU_THRESHOLDS)))
         hits[real] = chances[real, None] * (iou(truths, boxes[real])[..., None] >= _IOU_THRESHOLDS).mean(0)
-        listed = ~table.is_repeat & (scores > 0)
+        listed = scores > 0
         sums = _precision_sums(labels[listed], scores[listed], hits[listed], len(classes))
         mean_aps.append(np.average(sums / np.maximum(objects, _LEAST_CHANCE), weights=weights))
     return max(0.0, float(100 * (mean_aps[0] - mean_aps[1])))

@@ -1,6 +1,6 @@
 """Cutting a batch's outputs into each image's, and sorting an image's outputs by what they mean."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,33 +15,53 @@ from detrt.tensors import Arrays
 _PADDING = 1e30
 
 
-def split_batch(outputs: Arrays, size: int, recorded: Sequence[Arrays] = ()) -> list[Arrays]:
-    """Return each image's outputs, as a batch of one would give them.
+def batch_axes(outputs: Arrays, size: int, rolled: Arrays | None = None) -> dict[str, int | None]:
+    """Take each output's first axis of the batch's size, unless the outputs for the `rolled` batch show another."""
+    axes: dict[str, int | None] = {}
+    for name, array in outputs.items():
+        fitting = [axis for axis, length in enumerate(array.shape) if length == size > 1]
+        if rolled and rolled[name].shape == array.shape:
+            agreeing = {axis: np.isclose(np.roll(array, 1, axis), rolled[name], rtol=1e-3).sum() for axis in fitting}
+            fitting.sort(key=agreeing.__getitem__, reverse=True)
+        axes[name] = fitting[0] if fitting else None
+    return axes
 
-    The outputs that were `recorded` for single images show which axis is the batch, where it is not the first. An
-    output with no such axis is left out if it depends on the images, since it then depends on all of them.
+
+def split_batch(outputs: Arrays, size: int, axes: Mapping[str, int | None]) -> list[Arrays]:
+    """Return each image's outputs, as a batch of one would give them. One with no batch axis is given to all whole."""
+    parts = {}
+    for name, array in outputs.items():
+        axis = axes[name]
+        parts[name] = [array] * size if axis is None or array.shape[axis] != size else np.split(array, size, axis)
+    return [{name: parts[name][place] for name in parts} for place in range(size)]
+
+
+def split_like(outputs: Arrays, images: Sequence[int], recorded: Sequence[Arrays]) -> list[Arrays]:
+    """Cut a candidate's batch into parts like those that were `recorded` for each image.
+
+    An output that cannot be cut so is left out if it depends on the images, since it then depends on all of them.
     """
-    images: list[Arrays] = [{} for _ in range(size)]
+    parts: list[Arrays] = [{} for _ in images]
     for name, array in outputs.items():
         known = [image[name] for image in recorded if name in image]
-        axis = _batch_axis(array.shape, size, {single.shape for single in known})
-        if axis is None and size > 1 and not all(np.array_equal(single, known[0]) for single in known):
-            continue
-        for image, part in zip(images, [array] * size if axis is None else np.split(array, size, axis), strict=True):
-            image[name] = part
-    return images
+        pieces = _cut(array, [known[image].shape for image in images] if known else [], len(images))
+        if pieces is None and (len(images) == 1 or all(np.array_equal(single, known[0]) for single in known)):
+            pieces = [array] * len(images)
+        for part, piece in zip(parts, pieces or (), strict=False):
+            part[name] = piece
+    return parts
 
 
-def _batch_axis(shape: Shape, size: int, single_shapes: Collection[Shape]) -> int | None:
-    if size == 1 or (shape in single_shapes and len(single_shapes) == 1 and shape[:1] != (1,)):
+def _cut(array: NDArray[Any], shapes: Sequence[Shape], size: int) -> list[NDArray[Any]] | None:
+    """Cut an array into `size` pieces: of these shapes if it is their concatenation, and else by its first axis."""
+    if size == 1:
         return None
-    if len(single_shapes) == 1:
-        (single,) = single_shapes
-        for axis in range(len(single)):
-            if shape == (*single[:axis], size * single[axis], *single[axis + 1 :]):
-                return axis
-    has_batch_first = all(single[:1] == (1,) for single in single_shapes)
-    return 0 if shape[:1] == (size,) and has_batch_first else None
+    for axis in range(array.ndim) if shapes else ():
+        rests = {(len(shape), shape[:axis], shape[axis + 1 :]) for shape in (*shapes, array.shape)}
+        if len(rests) == 1 and (ends := np.cumsum([shape[axis] for shape in shapes]))[-1] == array.shape[axis]:
+            return np.split(array, ends[:-1], axis)
+    has_batch_first = array.shape[:1] == (size,) and all(shape[:1] == (1,) for shape in shapes)
+    return np.split(array, size) if has_batch_first else None
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from detrt.shapes import BatchRange
 EVERY_SIZE_UP_TO = 8
 
 Round = list[list[int]]
-"""Batches of image numbers that hold every image, and are judged together."""
+"""Batches of image numbers that are judged together."""
 
 
 def asked_sizes(batch: BatchRange) -> list[int]:
@@ -27,11 +27,15 @@ def engine_rounds(batch: BatchRange, image_count: int) -> list[Round]:
     return [_fill(_shuffled(image_count, seed=size), [size] * math.ceil(image_count / size)) for size in sizes]
 
 
-def graph_rounds(batch: BatchRange, image_count: int) -> list[Round]:
-    """The CPU is slow, so each size runs once, and the images that are left run at the smallest."""
-    sizes = asked_sizes(batch)
-    rest = [batch.min] * math.ceil((image_count - sum(sizes)) / batch.min)
-    return [_fill(_shuffled(image_count), rest + sizes)]
+def graph_rounds(batch: BatchRange, image_count: int, *, needs_baseline: bool = False) -> list[Round]:
+    """The CPU is slow, so each size runs once, and the images that are left run at the smallest.
+
+    With `needs_baseline`, all images first run at the smallest size, in a round of their own.
+    """
+    sizes, images = asked_sizes(batch), _shuffled(image_count)
+    if needs_baseline and len(sizes) > 1:
+        return [_fill(images, [batch.min] * math.ceil(image_count / batch.min)), _fill(images, sizes[1:])]
+    return [_fill(images, [batch.min] * math.ceil((image_count - sum(sizes)) / batch.min) + sizes)]
 
 
 def _shuffled(count: int, seed: int = 0) -> Iterator[int]:

@@ -3,10 +3,12 @@
 from contextlib import closing
 from dataclasses import dataclass
 
+import numpy as np
+
 from detrt.conventions import Conventions
 from detrt.detection.counting import counted
 from detrt.errors import InputError
-from detrt.parity.outputs import split_batch
+from detrt.parity.outputs import batch_axes, split_batch
 from detrt.parity.runner import Runner, quiet_polygraphy, run_batches
 from detrt.parity.samples import Samples
 from detrt.progress import Progress
@@ -41,6 +43,13 @@ class Reference:
 def record_outputs(runner: Runner, samples: Samples, step: str, progress: Progress) -> list[Arrays]:
     """Run one image at a time where the model allows it, so that no result depends on another image."""
     size = smallest_batch(runner.inputs)
-    with quiet_polygraphy(), closing(run_batches(runner, samples.smallest_feeds(runner.inputs))) as batches:
-        shown = counted(batches, len(samples.batches(size)), step, progress)
-        return [image for outputs in shown for image in split_batch(outputs, size)][: len(samples)]
+    batches = samples.batches(size)
+    # Moving each image of a batch on by one place shows which axis of each output is the batch.
+    probes = [np.roll(batches[0], 1).tolist()] if size > 1 else []
+    feeds = map(samples.for_inputs(runner.inputs).feeds, batches + probes)
+    with quiet_polygraphy(), closing(run_batches(runner, feeds)) as running:
+        results = list(counted(running, len(batches + probes), step, progress))
+    rolled = results.pop() if probes else None
+    axes = batch_axes(results[0], size, rolled)
+    parts = (split_batch(outputs, size, axes) for outputs in results)
+    return [image for batch in parts for image in batch][: len(samples)]

@@ -81,7 +81,7 @@ class Loss:
     def __str__(self) -> str:
         limit = "" if self.limit is None else f" (limit {self.limit:g})"
         if not (scoring := self.measured):
-            return f"an estimated {self.points:.2f} AP points are lost{limit}"
+            return f"an estimated {self.points:.{2 if self.points >= 0.01 else 4}f} AP points are lost{limit}"
         change = f"from {scoring.original:.2f} to {scoring.candidate:.2f} on {scoring.images} annotated images"
         return f"AP goes {change}, a loss of {self.points:.2f} points{limit}"
 

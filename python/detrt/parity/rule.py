@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from detrt.parity import groups, limits
+from detrt.parity.elements import DIFFERING_IMAGES
 from detrt.parity.evidence import BOXES, SCORES, DetectionErrors, Evidence, Slot
 from detrt.parity.results import Count, ElementError
 from detrt.parity.tally import Excess, GroupCounts, Tally
@@ -50,7 +51,12 @@ def judge_elements(evidence: Evidence, noise: Evidence | None, scale: float) -> 
     judged = []
     for (output, kind), (error, slot) in evidence.element_errors.items():
         sound, _ = (noise.element_errors if noise else {}).get((output, kind), (0.0, None))
-        limit = scale * max(limits.ELEMENT_LIMITS[kind], limits.ELEMENT_NOISE_FACTOR * sound)
+        limit = limits.ELEMENT_NOISE_FACTOR * sound
+        if kind == DIFFERING_IMAGES:
+            spare = limits.SPARE_IMAGES / len(evidence.slots)
+            limit = max(spare, min(limit + spare, limits.MOST_DIFFERING_IMAGES))
+        else:
+            limit = scale * max(limit, limits.ELEMENT_LIMITS[kind])
         judged.append((ElementError(output, kind, error, limit), slot))
     return judged
 

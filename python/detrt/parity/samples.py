@@ -38,6 +38,7 @@ RANDOM = "random inputs"
 _LARGE_GENERATED_COUNT = 8
 """Generated pictures say little about most models, so few are run where they take long."""
 _LARGE_INPUT = 3 * 512 * 512
+_LEAST_SIDE = 32
 _SEED = 7
 _MASKED_SHARE = 0.2
 _PIXEL_ERROR = 0.2
@@ -130,6 +131,7 @@ def make_samples(
     if count * elements > MAX_ELEMENTS:
         raise InputError(f"{count} samples of this size are too many to hold: lower --samples")
     batched, shared, sizes, origin = {}, {}, [(1, 1)] * count, RANDOM
+    _refuse_image_without_batch(inputs)
     if files or image_input(inputs):
         name, layout = require_image(inputs, "--images")
         batched[name] = np.empty((count, *inputs[name].at_batch(1)[1:]), inputs[name].dtype)
@@ -152,6 +154,20 @@ def make_samples(
         else:
             batched[name] = np.ones(shape, spec.dtype) if roles[name] == "mask" else _noise(rng, shape, spec.dtype)
     return Samples(origin, sizes, batched, shared, views, tuple(readable(file.name) for file in files))
+
+
+def _refuse_image_without_batch(inputs: Mapping[str, TensorSpec]) -> None:
+    name, spec = next(iter(inputs.items()))
+    layout = image_layout((1, *spec.shape))
+    if (
+        not image_input(inputs)
+        and layout
+        and layout.channels == 3
+        and all((side or 0) >= _LEAST_SIDE for side in layout.size)
+    ):
+        raise InputError(
+            f"the input {name}:{format_shape(spec.shape)} is an image with no batch axis: export it with one"
+        )
 
 
 def image_files(options: CheckOptions) -> list[Path]:

@@ -35,6 +35,9 @@ def add_processing(network: Network, _progress: Progress, feeds: Iterable[Arrays
     queries = int(np.prod(shapes[signature.rows or signature.boxes or ""][:-1]))
     labelled = bool(signature.rows and has_labels(cpu_function(network.to_onnx())(next(iter(feeds)))[signature.rows]))
 
+    if others := [name for name in shapes if name not in signature.roles().values()]:
+        network.report.count(f"outputs left out by --end-to-end ({', '.join(others)})", len(others))
+
     with network.edit() as editor:
         graph = network.graph
         if is_float(image):
