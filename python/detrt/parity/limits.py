@@ -42,12 +42,14 @@ NOISE_FACTOR = 2.0
 """A model's errors may also be this many times those of its original with dithered weights."""
 NOISE_TAIL = 3.0
 """Each of those errors stands for larger ones too, whose chance falls with this power of their size."""
+PRIOR_DETECTIONS = 20
+"""A small band may show no noise by chance, so each also counts this many detections with the noise of all bands."""
 UNKNOWN_NOISE_FACTOR = 4.0
 """Where that noise was not measured, the shares above are multiplied by this."""
 VANISHED = (0.7, 0.05)
 """A confident detection has vanished if its box is off by this much in 1 - IoU, or its score falls below this."""
-SHAKEN = (0.3, 1.5)
-"""None may vanish, unless dithering moves one by this much, in 1 - IoU or in the logit."""
+SHAKEN = (0.4, 1.5)
+"""Beyond these, in 1 - IoU or the logit, a query counts as replaced. None may vanish unless dithering replaces one."""
 ERROR_SCALE: dict[Numerics, float] = {"fp32": 0.25, "fp16": 1.0, "int8": 1.0}
 """The errors above, and the noise, are multiplied by this for a candidate of each precision."""
 ACCEPTED_SCALE = 10.0

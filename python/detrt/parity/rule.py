@@ -13,7 +13,7 @@ from detrt.parity import groups, limits
 from detrt.parity.elements import DIFFERING_IMAGES
 from detrt.parity.evidence import BOXES, SCORES, DetectionErrors, Evidence, Slot
 from detrt.parity.results import Count, ElementError
-from detrt.parity.tally import Excess, GroupCounts, Tally
+from detrt.parity.tally import Excess, GroupCounts, Tally, is_shaken
 
 
 @dataclass(frozen=True)
@@ -63,10 +63,7 @@ def judge_elements(evidence: Evidence, noise: Evidence | None, scale: float) -> 
 
 def _vanished(table: DetectionErrors, noise: DetectionErrors | None) -> Iterator[Excess]:
     """One detection is too few for any count, but a confident one does not just vanish in a model that is steady."""
-    if noise is None:
-        return
-    is_shaken = (noise.errors[BOXES] > limits.SHAKEN[0]) | (noise.errors[SCORES] > limits.SHAKEN[1])
-    if (is_shaken & (noise.pairs.expected_score >= limits.SCORE_BANDS[1])).any():
+    if noise is None or (is_shaken(noise) & (noise.pairs.expected_score >= limits.SCORE_BANDS[1])).any():
         return
     is_confident = table.pairs.expected_score >= limits.CONFIDENT
     has_moved, has_faded = table.errors[BOXES] > limits.VANISHED[0], table.pairs.actual_score < limits.VANISHED[1]

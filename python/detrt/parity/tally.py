@@ -14,7 +14,6 @@ from detrt.parity.pairing import Floats, Indices
 from detrt.parity.results import Count
 
 _BANDS = len(limits.SCORE_BANDS) + 1
-_FAR = limits.BOX_RUNGS[-1].error
 _TIERS = {_BANDS - 1: 0.0, 2: limits.DETECTED, 0: limits.CONFIDENT}
 """Each group is judged whole, and again without its weaker bands. These are each tier's last band and least score."""
 
@@ -48,7 +47,9 @@ class Tally:
             bands = groups.score_bands(noise)
             measured, wrong = _chances(noise, sizes, is_list=not table.pairs.is_paired.all())
             by_band = _membership(bands, _BANDS)
-            band_shares = np.maximum(band_shares, by_band @ wrong / np.maximum(by_band @ measured, 1))
+            prior = limits.PRIOR_DETECTIONS * wrong.sum(0) / np.maximum(measured.sum(0), 1)
+            noise_shares = (by_band @ wrong + prior) / (by_band @ measured + limits.PRIOR_DETECTIONS)
+            band_shares = np.maximum(band_shares, noise_shares)
             self.noise = bands, measured, wrong
         self.expected = band_shares[self.bands] * self.measured
         """This is the chance that sound rounding gives each detection each error."""
@@ -122,6 +123,11 @@ def _errors(table: DetectionErrors, columns: Sequence[tuple[str, float]]) -> tup
     return (~np.isnan(errors)).astype(float), np.nan_to_num(errors, nan=0, posinf=np.inf)
 
 
+def is_shaken(table: DetectionErrors) -> NDArray[np.bool_]:
+    """Mark the detections that differ so much that they are hardly the same any more."""
+    return (table.errors[BOXES] > limits.SHAKEN[0]) | (table.errors[SCORES] > limits.SHAKEN[1])
+
+
 def _chances(noise: DetectionErrors, columns: Sequence[tuple[str, float]], *, is_list: bool) -> tuple[Floats, Floats]:
     """Return 1 where the noise has a column's measure, and the chance that sound rounding makes that error there."""
     measured, errors = _errors(noise, columns)
@@ -129,7 +135,7 @@ def _chances(noise: DetectionErrors, columns: Sequence[tuple[str, float]], *, is
         errors = np.maximum(errors, measured * np.minimum(noise.errors[BOXES], 1)[:, None])
     chances = np.minimum(limits.NOISE_FACTOR * errors, 1) ** limits.NOISE_TAIL
     # A query that rounding replaced by another cannot get any worse, but more rounding replaces more of them.
-    chances[noise.errors[BOXES] > _FAR] *= limits.NOISE_FACTOR
+    chances[is_shaken(noise)] *= limits.NOISE_FACTOR
     return measured, chances
 
 

@@ -38,6 +38,9 @@ HEADROOM = 16
 On trained detectors, photographs took single tensors to 7 times their peak on generated pictures.
 """
 
+_ENOUGH_RUNS, _FAR_BELOW = 8, 8
+"""The search for overflow ends after that many runs if every tensor has stayed this many times below its limit."""
+
 _FOLLOWING_OPS = (LAYOUT_OPS - {"Cast"}) | frozenset(
     {"Add", "AveragePool", "BatchNormalization", "Clip", "Div", "Erf", "GatherElements", "GatherND", "Gelu"}
     | {"HardSigmoid", "HardSwish", "LeakyRelu", "MaxPool", "Mul", "Pad", "Relu", "Resize", "Sigmoid", "Softmax"}
@@ -154,7 +157,15 @@ def _find_overflow(graph: gs.Graph, feeds: Iterable[Arrays]) -> list[str]:
     tensors = [t for node in nodes for t in (*(node.inputs[i] for i in _convertible_positions(node)), *node.outputs)]
     peaks = watch(graph, [tensor for tensor in tensors if not is_constant(tensor)], "peak")
     limit = float(_FP16.max) / HEADROOM
-    return list(dict.fromkeys(name for feed in feeds for name, peak in peaks(feed).items() if not peak <= limit))
+    overflowing: dict[str, None] = {}
+    has_come_near = False
+    for runs, feed in enumerate(feeds, 1):
+        found = peaks(feed)
+        overflowing |= dict.fromkeys(name for name, peak in found.items() if not peak <= limit)
+        has_come_near |= not all(peak <= limit / _FAR_BELOW for peak in found.values())
+        if runs >= _ENOUGH_RUNS and not has_come_near:
+            break
+    return list(overflowing)
 
 
 def _convert_to_fp16(editor: Editor, nodes: list[gs.Node]) -> None:
