@@ -12,8 +12,9 @@ from detrt.parity.reference import Reference
 
 NOT_COUNTED = -1
 _STRIPS = 8
-_CELLS = 4
-_SIZES = (1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2)
+_GRIDS = (4, 5)
+"""The image is cut into cells twice, so that a region across the lines of one grid lies in a cell of the other."""
+_SIZES = (1 / 32, 1 / 16, 0.09, 1 / 8, 0.18, 1 / 4, 0.35, 1 / 2, 0.7)
 _ASPECTS = (1 / 2, 2)
 _PLACES = 2**16
 """A place's group is its batch size times this, plus the place."""
@@ -77,6 +78,13 @@ def by_content(table: DetectionErrors, names: Names = NUMBERS) -> list[Grouping]
         """Each query counts once, since all the classes that it is listed under share its fate."""
         return Grouping(np.where(pairs.is_best_class & ~table.is_repeat, ids, NOT_COUNTED), describe, chance)
 
+    def cells(count: int) -> Grouping:
+        def describe(cell: int) -> str:
+            row, column = divmod(cell, count)
+            return f"centred {_strip(column, count)} from the left and {_strip(row, count)} from the top"
+
+        return queries(strips(1, count) * count + strips(0, count), describe)
+
     def class_name(label: int) -> str:
         return f"of class {label}" + (f" ({names.classes[label]})" if label < len(names.classes) else "")
 
@@ -89,12 +97,7 @@ def by_content(table: DetectionErrors, names: Names = NUMBERS) -> list[Grouping]
         queries(np.digitize(sides[:, 0] / sides[:, 1], _ASPECTS), lambda n: f"with an aspect {_between(_ASPECTS, n)}"),
         queries(strips(0, _STRIPS), lambda n: f"centred {_strip(n, _STRIPS)} from the left"),
         queries(strips(1, _STRIPS), lambda n: f"centred {_strip(n, _STRIPS)} from the top"),
-        queries(
-            strips(1, _CELLS) * _CELLS + strips(0, _CELLS),
-            lambda n: (
-                f"centred {_strip(n % _CELLS, _CELLS)} from the left and {_strip(n // _CELLS, _CELLS)} from the top"
-            ),
-        ),
+        *map(cells, _GRIDS),
         Grouping(np.where(table.is_repeat, NOT_COUNTED, pairs.label), class_name, CLASS_CHANCE),
         queries(table.slots[:, 0], lambda image: f"in {names.image(image)}", IMAGE_CHANCE),
     ]
