@@ -32,7 +32,7 @@ def _jobs(model: str, images: Path, folder: Path) -> Iterator[tuple[str, list[ob
     yield "inspect", ["inspect", exported]
     yield "swap", ["swap", exported, "-o", folder / "swapped.onnx"]
     yield "swap --precision fp16", ["swap", exported, "-o", half, "--precision", "fp16"]
-    yield "parity, FP16, 8 images", ["parity", model, half, "--images", images]
+    yield "parity, FP16", ["parity", model, half, "--images", images]
     yield "build", ["build", model, "-o", folder / "model.engine", "--images", images]
     yield "detect, ONNX, 1 image", ["detect", exported, min(images.iterdir())]
 

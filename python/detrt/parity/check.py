@@ -24,10 +24,12 @@ from detrt.tensors import smallest_batch
 if TYPE_CHECKING:
     from detrt.graph.network import Network
 
-_BATCH_FAULT = (
-    "It is right on the original's own batches, so the batch is baked into the graph, or its images affect each "
-    "other: export it again, at batch 2."
-)
+_BATCH_FAULTS = {
+    "graph": "It is right on the original's own batches, so the batch is baked into the graph, or its images affect "
+    "each other: export it again, at batch 2.",
+    "engine": "It is right on the original's own batches. If detrt parity passes the swapped ONNX file, TensorRT is "
+    "the cause: build an engine for each batch size that you need.",
+}
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,9 @@ def check(standard: Standard, candidate: Candidate, progress: Progress = silent)
     if decision.failures:
         progress("Looking for the cause")
         is_batch_fault = _is_right_in_original_batches(gate, reference, candidate, rounds, decision)
-        diagnosis = _BATCH_FAULT if is_batch_fault else _diagnose(standard, candidate, comparer, decision)
+        diagnosis = (
+            _BATCH_FAULTS[candidate.kind] if is_batch_fault else _diagnose(standard, candidate, comparer, decision)
+        )
     return Check(
         passed=not decision.failures,
         verdict="failed" if decision.failures else "inconclusive" if shortfalls else "passed",
