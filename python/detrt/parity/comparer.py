@@ -32,6 +32,7 @@ class Comparer:
         """These outputs have a length that follows the image."""
         self._signature, self._names = first.signature, list(reference.outputs[0])
         """These are the candidate's, as they were last seen."""
+        self._first_copies = reference.samples.first_copies()
         self.compared: dict[str, None] = {}
         """These are the candidate's outputs that have been compared, in order."""
 
@@ -65,6 +66,8 @@ class Comparer:
                 found = element_errors(expected, actual, varies_in_length=name in self._ragged)
                 elements |= {(name, kind): error for kind, error in found.items()}
             self.compared[name] = None
+        # Copies of one picture have the same errors, which must count once.
+        slot = slot._replace(image=self._first_copies.get(slot.image, slot.image))
         return ImageEvidence(slot, pairs, errors, elements)
 
     def shortfalls(self) -> list[str]:

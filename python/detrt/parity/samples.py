@@ -70,6 +70,12 @@ class Samples:
     def image_count(self) -> int:
         return len(self) // self.views
 
+    def first_copies(self) -> dict[int, int]:
+        """Map each row to the first that holds the same picture, as every view of a blank image does."""
+        images = next((array for array in self.batched.values() if image_layout(array.shape)), ())
+        first: dict[int, int] = {}
+        return {row: first.setdefault(hash(image.tobytes()), row) for row, image in enumerate(images)}
+
     def name(self, row: int) -> str:
         image, view = divmod(row, self.views)
         return ("a view of " if view else "") + (self.files[image] if self.files else f"image {image + 1}")
