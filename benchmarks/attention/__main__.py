@@ -16,16 +16,17 @@ import click
 import torch
 from rich.console import Console
 
-from benchmarks.attention import chart, instructions, table, timing
+from benchmarks.attention import chart, instructions, recording, table, timing
 from benchmarks.attention.contender import Contender
 from benchmarks.attention.cuda_peers import cuda_peers
 from benchmarks.attention.nvidia import NVIDIA
 from benchmarks.attention.ours import OTHER_VARIANTS, OURS
 from benchmarks.attention.prepare import peers_option
-from benchmarks.attention.problems import DTYPES, PATTERNS, SHAPES
+from benchmarks.attention.problems import DTYPES, PATTERNS, TRAINED
 from benchmarks.attention.pytorch import COMPILED_GATHER, GRID_SAMPLE
 from benchmarks.attention.results import Case, Results
 from benchmarks.attention.run import Runner
+from benchmarks.attention.shapes import SHAPES
 from benchmarks.attention.targets import evaluate_targets
 from detrt.errors import DetrtError, InputError, MachineError, first_line
 from detrt.model.kernel_library import find_library, use_library
@@ -56,7 +57,15 @@ def _contenders(peers: Path, files: Sequence[Path], only: Sequence[str]) -> list
     return [contender for contender in contenders if not only or contender.name in only]
 
 
-def _run(contenders: list[Contender], cases: list[Case], device: torch.device, peers: Path, seconds: float) -> Results:
+def _run(
+    contenders: list[Contender],
+    cases: list[Case],
+    device: torch.device,
+    peers: Path,
+    locations: Path | None,
+    seconds: float,
+) -> Results:
+    recorded = recording.load(locations, device) if locations else None
     start, on_gpu = time.monotonic(), device.type == "cuda"
     timer: timing.Timer = timing.GraphTimer() if on_gpu else timing.RehearsalTimer()
     bandwidth, library = timing.copy_bandwidth(timer, device), find_library(device.type)
@@ -74,7 +83,7 @@ def _run(contenders: list[Contender], cases: list[Case], device: torch.device, p
         contenders=[contender.name for contender in contenders],
         cases=cases,
     )
-    runner = Runner(contenders, device, timer, bandwidth, start + seconds - _RESERVED_SECONDS)
+    runner = Runner(contenders, device, timer, bandwidth, start + seconds - _RESERVED_SECONDS, recorded)
     for case in cases:
         click.echo(f"{time.monotonic() - start:4.0f} s  {case.label}", err=True)
         runner.run_case(case)
@@ -97,6 +106,7 @@ def _report(results: Results, output: Path) -> None:
 @click.option("-o", "--output", type=click.Path(file_okay=False, path_type=Path), default="out", show_default=True)
 @_choices("--shape", "shapes", SHAPES)
 @_choices("--pattern", "patterns", PATTERNS)
+@click.option("--locations", type=_FILE, help="A recording of a trained model, which adds the pattern `trained`.")
 @_choices("--dtype", "dtypes", DTYPES)
 @click.option("--batch", "batches", type=click.IntRange(1), multiple=True, help="Default: 1, 8 and 32.")
 @click.option("--only", multiple=True, metavar="NAME", help="Run only the contenders named.")
@@ -109,6 +119,7 @@ def main(
     output: Path,
     shapes: Sequence[str],
     patterns: Sequence[str],
+    locations: Path | None,
     dtypes: Sequence[str],
     batches: Sequence[int],
     only: Sequence[str],
@@ -124,8 +135,10 @@ def main(
     """
     device = torch.device("cpu" if rehearse else "cuda")
     # The cases that matter most come first, in case the time runs out.
+    patterns = [TRAINED, *patterns] if locations else patterns
     combinations = product(patterns, dtypes, shapes, batches or ((1, 2) if rehearse else (1, 8, 32)))
     cases = [Case(shape, batch, pattern, dtype) for pattern, dtype, shape, batch in dict.fromkeys(combinations)]
+    cases = [case for case in cases if not (case.pattern == TRAINED and case.is_encoder)]
     try:
         if not rehearse and not torch.cuda.is_available():
             raise MachineError("torch sees no GPU; --rehearse runs on the CPU")
@@ -134,7 +147,7 @@ def main(
         with ExitStack() as stack, torch.no_grad(), torch._dynamo.config.patch(cache_size_limit=256):
             if library:
                 stack.enter_context(use_library(library, device.type))
-            results = _run(contenders, cases, device, peers, 60 * minutes)
+            results = _run(contenders, cases, device, peers, locations, 60 * minutes)
     except (DetrtError, OSError) as error:
         click.echo(f"Error: {error}", err=True)
         raise SystemExit(getattr(error, "exit_status", InputError.exit_status)) from error

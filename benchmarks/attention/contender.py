@@ -72,11 +72,11 @@ def locations_and_weights(
 
 def split_levels(problem: Problem, tensor: Tensor) -> Tensor:
     """Reshape `[B, Q, H, P, ...]` to `[B, Q, H, L, P / L, ...]`."""
-    return tensor.unflatten(3, (len(problem.shape.levels), -1))
+    return tensor.unflatten(3, (-1, problem.shape.even_points))
 
 
 def require_points(problem: Problem, counts: Sequence[int]) -> None:
-    if problem.shape.points[0] not in counts:
+    if problem.shape.even_points not in counts:
         raise Unsupported(f"takes {' or '.join(map(str, counts))} points a level")
 
 

@@ -33,7 +33,7 @@ def _flash(folder: Path, problem: Problem, mode: Mode) -> Configs:
 
     def run(channels: int, threads: int) -> Tensor:
         tensors = problem.value, problem.level_shapes, problem.level_starts, *inputs()
-        return forward(*tensors, len(problem.value), problem.shape.points[0], channels, threads)
+        return forward(*tensors, len(problem.value), problem.shape.even_points, channels, threads)
 
     widths = [size // problem.value.element_size() for size in (8, 16, 32)]
     return {f"{c} channels, {t} threads": partial(run, c, t) for c in widths for t in block_sizes(problem, c)}

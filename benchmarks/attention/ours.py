@@ -26,16 +26,12 @@ def _by_variant(problem: Problem, mode: Mode) -> list[tuple[str, Callable[[], Te
     if library is None:
         raise Missing("no kernel library: name one with --library")
     tables = [size for level in problem.shape.levels for size in level], problem.shape.point_levels
+    value, offsets, logits = problem.as_columns()
     if mode == "raw":
-        inputs = problem.offsets, problem.logits, problem.reference
-        run = partial(operator.attention, problem.value, *inputs, *tables, problem.scales.flatten().tolist())
+        scales = problem.scales.flatten().tolist()
+        run = partial(operator.attention, value, offsets, logits, problem.reference, *tables, scales)
     else:
-        run = partial(
-            operator.sampling,
-            problem.value,
-            *front(problem, mode, locations_and_weights, torch.float32)(),
-            *tables,
-        )
+        run = partial(operator.sampling, value, *front(problem, mode, locations_and_weights, torch.float32)(), *tables)
     variants: dict[str, Callable[[], Tensor]] = {}
     for schedule in SCHEDULES:
         run(schedule)

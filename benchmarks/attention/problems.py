@@ -1,64 +1,22 @@
-"""The shapes that are measured, their random inputs, and the reference output for those inputs."""
+"""The inputs that are measured, and the reference output for them."""
 
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import accumulate
 
 import torch
 from torch import Tensor
 
+from benchmarks.attention.recording import Recording
+from benchmarks.attention.shapes import Shape
 from detrt.model.attention import deformable_attention
 
 PATTERNS = ("clustered", "uniform", "outside")
+"""These patterns of locations are drawn at random."""
+TRAINED = "trained"
+"""This pattern comes from a recording of a trained decoder."""
 DTYPES = {"fp16": torch.float16, "fp32": torch.float32}
 _OBJECTS = 12
-
-
-@dataclass(frozen=True)
-class Shape:
-    levels: tuple[tuple[int, int], ...]
-    """The height and width of each level."""
-    points: tuple[int, ...]
-    """The number of sampling points on each level."""
-    heads: int = 8
-    channels: int = 32
-    decoder_queries: int | None = 300
-    """This is None for an encoder, which has a query for each token."""
-
-    @property
-    def tokens(self) -> int:
-        return sum(h * w for h, w in self.levels)
-
-    @property
-    def queries(self) -> int:
-        return self.decoder_queries or self.tokens
-
-    @property
-    def starts(self) -> list[int]:
-        return list(accumulate((h * w for h, w in self.levels[:-1]), initial=0))
-
-    @property
-    def point_levels(self) -> list[int]:
-        return [level for level, count in enumerate(self.points) for _ in range(count)]
-
-    def shrunk(self) -> "Shape":
-        """Return a similar shape that is small enough for the kernels' CPU harness."""
-        levels = tuple((math.ceil(h / 10), math.ceil(w / 10)) for h, w in self.levels)
-        return replace(self, levels=levels, heads=2, decoder_queries=self.decoder_queries and 20)
-
-
-_800_BY_1333 = ((100, 167), (50, 84), (25, 42), (13, 21))
-SHAPES = {
-    "rtdetr-640": Shape(((80, 80), (40, 40), (20, 20)), (4, 4, 4)),
-    "rtdetr-1280": Shape(((160, 160), (80, 80), (40, 40)), (4, 4, 4)),
-    "dfine-n": Shape(((40, 40), (20, 20)), (6, 6), channels=16),
-    "rfdetr": Shape(((40, 40),), (2,), heads=16, channels=16),
-    "deformable-decoder": Shape(_800_BY_1333, (4, 4, 4, 4)),
-    "deformable-encoder": Shape(_800_BY_1333, (4, 4, 4, 4), decoder_queries=None),
-}
 
 
 def sampling_locations(offsets: Tensor, reference: Tensor, scales: Tensor) -> Tensor:
@@ -80,15 +38,19 @@ def find_corners(locations: Tensor, sizes: Tensor, starts: Tensor) -> tuple[Tens
 class Problem:
     """One problem's tensors, in the shapes that `detrt.model.operator.attention` takes."""
 
-    def __init__(self, shape: Shape, batch: int, pattern: str, dtype: torch.dtype, device: torch.device) -> None:
+    def __init__(
+        self, shape: Shape, batch: int, pattern: str | Recording, dtype: torch.dtype, device: torch.device
+    ) -> None:
         self.shape, self.device = shape, device
         self._generator = torch.Generator(device).manual_seed(0)
-        self.level_shapes = torch.tensor(shape.levels, device=device)
-        """`[L, (height, width)]`"""
-        self.level_starts = torch.tensor(shape.starts, device=device)
-        self.point_sizes = self.level_shapes[shape.point_levels].flip(-1).int()
+        sizes, starts = torch.tensor(shape.levels, device=device), torch.tensor(shape.starts, device=device)
+        even_levels = shape.point_levels[:: shape.even_points]
+        self.level_shapes = sizes[even_levels]
+        """`[L, (height, width)]`, with a level for every `shape.even_points` points."""
+        self.level_starts = starts[even_levels]
+        self.point_sizes = sizes[shape.point_levels].flip(-1).int()
         """`[P, (width, height)]`"""
-        self.point_starts = self.level_starts[shape.point_levels].int()
+        self.point_starts = starts[shape.point_levels].int()
 
         per_point = (batch, shape.queries, shape.heads, sum(shape.points))
         self.value = self._normal(batch, shape.tokens, shape.heads, shape.channels).to(dtype)
@@ -101,7 +63,10 @@ class Problem:
             self.reference = self._pixel_centres().repeat(batch, 1, 1).unsqueeze(2)
             self.scales = 1 / self.point_sizes
             spread = torch.tensor(2.0)  # In pixels.
-        if pattern == "clustered":
+        if isinstance(pattern, Recording):
+            boxes, steps = pattern.fitted_to(shape, batch)
+            self.reference, self.offsets = boxes.unsqueeze(2), (steps / self.scales).to(dtype)
+        elif pattern == "clustered":
             self.offsets = (self._normal(*per_point, 2) * spread).to(dtype)
         else:
             span = 1 if pattern == "uniform" else 3  # With a span of 3, a ninth of the points lie inside.
@@ -109,6 +74,18 @@ class Problem:
             origin = self.reference[..., None, :2]
             extent = self.reference[..., None, 2:] if shape.decoder_queries else 1
             self.offsets = ((targets - origin) / (extent * self.scales)).to(dtype)
+        self._matrices = (
+            self.value.flatten(2).repeat(1, 1, shape.layers),
+            torch.cat([self.offsets.flatten(2), self.logits.flatten(2)], 2),
+        )
+
+    def as_columns(self) -> list[Tensor]:
+        """Return the value, offsets and logits as detrt's engines hold them: as columns of merged matmuls' outputs."""
+        values, queries = self._matrices
+        parts = values.chunk(self.shape.layers, 2)[-1], *queries.tensor_split([self.offsets[0, 0].numel()], 2)
+        return [
+            part.view(like.shape) for part, like in zip(parts, (self.value, self.offsets, self.logits), strict=True)
+        ]
 
     def _normal(self, *size: int) -> Tensor:
         return torch.randn(size, generator=self._generator, device=self.device)
@@ -133,7 +110,7 @@ class Problem:
     @contextmanager
     def negated_inputs(self) -> Iterator[None]:
         """Negate the value, offsets and logits in place for a while. Unlike a copy, this takes no memory."""
-        tensors = self.value, self.offsets, self.logits
+        tensors = self.value, self.offsets, self.logits, *self._matrices
         for tensor in tensors:
             tensor.neg_()
         try:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from benchmarks.attention.contender import Mode
-from benchmarks.attention.problems import SHAPES
+from benchmarks.attention.shapes import SHAPES
 
 CACHES = ("warm", "cold")
 Status = Literal["ok", "imprecise", "wrong", "failed", "unsupported", "missing", "skipped"]

@@ -8,19 +8,28 @@ import torch
 
 from benchmarks.attention.contender import MODES, Contender
 from benchmarks.attention.measure import measure
-from benchmarks.attention.problems import DTYPES, SHAPES, Problem
+from benchmarks.attention.problems import DTYPES, TRAINED, Problem
+from benchmarks.attention.recording import Recording
 from benchmarks.attention.results import Case, Entry, Status
+from benchmarks.attention.shapes import SHAPES
 from benchmarks.attention.timing import Timer
 from detrt.errors import first_line
 
 
 class Runner:
     def __init__(
-        self, contenders: Sequence[Contender], device: torch.device, timer: Timer, bandwidth: float, deadline: float
+        self,
+        contenders: Sequence[Contender],
+        device: torch.device,
+        timer: Timer,
+        bandwidth: float,
+        deadline: float,
+        recording: Recording | None,
     ) -> None:
         """`bandwidth` is in bytes a microsecond, and `deadline` is a value of `time.monotonic`."""
         self._contender_modes = list(product(contenders, MODES))
         self._device, self._timer, self._bandwidth, self._deadline = device, timer, bandwidth, deadline
+        self._recording = recording
         self._tuned: dict[tuple[object, ...], str] = {}
 
     def run_case(self, case: Case) -> None:
@@ -35,7 +44,8 @@ class Runner:
         if time.monotonic() > self._deadline:
             return
         shape = SHAPES[case.shape] if self._device.type == "cuda" else SHAPES[case.shape].shrunk()
-        problem = Problem(shape, case.batch, case.pattern, DTYPES[case.dtype], self._device)
+        pattern = self._recording if self._recording and case.pattern == TRAINED else case.pattern
+        problem = Problem(shape, case.batch, pattern, DTYPES[case.dtype], self._device)
         case.floor = problem.minimum_traffic() / self._bandwidth
         for contender, mode in self._contender_modes:
             if time.monotonic() > self._deadline:

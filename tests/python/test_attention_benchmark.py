@@ -10,16 +10,18 @@ import torch
 from click.testing import CliRunner
 from PIL import Image
 
-from benchmarks.attention import cuda_graph
+from benchmarks.attention import cuda_graph, recording
 from benchmarks.attention.__main__ import main
 from benchmarks.attention.contender import Contender, block_sizes
 from benchmarks.attention.measure import measure
-from benchmarks.attention.problems import SHAPES, Problem, Shape, deformable_attention, sampling_locations
+from benchmarks.attention.problems import Problem, deformable_attention, sampling_locations
 from benchmarks.attention.results import Case, Entry, Results
+from benchmarks.attention.shapes import SHAPES, Shape
 from benchmarks.attention.targets import evaluate_targets
 from benchmarks.attention.timing import RehearsalTimer
 from conftest import ROOT
 from native import built_library
+from scenes import annotated_scenes
 
 ONE_CASE = ["--shape", "rtdetr-640", "--batch", "2", "--dtype", "fp16", "--pattern", "clustered"]
 EXTRA_CONTENDERS = """
@@ -67,7 +69,7 @@ def rehearse(native_build, tmp_path, monkeypatch):
 def test_all_that_runs_on_the_cpu_is_right_on_every_shape(rehearse, tmp_path):
     run = rehearse("--batch", 2, "--pattern", "clustered")
     assert run.status == 0
-    assert len(run.cases) == 6 * 2
+    assert len(run.cases) == len(SHAPES) * 2
     assert run.statuses["detrt"] == {"ok"}
     assert run.statuses["detrt-other"] == {"ok", "unsupported"}
     assert run.statuses["grid_sample"] | run.statuses["compiled-gather"] == {"ok", "imprecise"}
@@ -76,6 +78,21 @@ def test_all_that_runs_on_the_cpu_is_right_on_every_shape(rehearse, tmp_path):
         assert peer in run.text
     assert "these times mean nothing" in run.text
     assert min(Image.open(tmp_path / "attention.png").size) > 500
+
+
+def test_samples_where_a_trained_decoder_does(rehearse, demo_onnx, tmp_path):
+    annotated_scenes(tmp_path, 2)
+    file = tmp_path / "locations.pt"
+    assert CliRunner().invoke(recording.main, [str(demo_onnx), str(tmp_path), "-o", str(file)]).exit_code == 0
+    recorded = recording.load(file, torch.device("cpu"))
+    problem = Problem(SHAPES["rtdetr-640"], 3, recorded, torch.float32, torch.device("cpu"))
+    box, step = recorded.boxes[0, 7], recorded.steps[0, 7, 1, 2]
+    locations = sampling_locations(problem.offsets, problem.reference, problem.scales)
+    torch.testing.assert_close(locations[2, 7, 1, 2], box[:2] + step * box[2:])
+
+    run = rehearse(*ONE_CASE, "--shape", "deformable-encoder", "--only", "detrt", "--locations", file)
+    assert [case["shape"] for case in run.cases if case["pattern"] == "trained"] == ["rtdetr-640"]
+    assert run.statuses == {"detrt": {"ok"}}
 
 
 def test_further_contenders_are_checked_before_they_are_timed(rehearse, tmp_path):
@@ -249,6 +266,7 @@ def test_refuses_bad_input(rehearse, tmp_path):
     for arguments, message in [
         (("--only", "nobody"), "--only one of them: detrt,"),
         (("--contenders", tmp_path / "empty.py"), "gives no list CONTENDERS"),
+        (("--locations", tmp_path / "empty.py"), "is not a recording of locations"),
     ]:
         run = rehearse(*arguments)
         assert run.status == 2
