@@ -232,6 +232,15 @@ def test_a_check_that_saw_too_little_says_so_and_what_to_give_it(command, demo_o
     assert (empty.json["verdict"], "--images" in empty.text) == ("inconclusive", False)
 
 
+def test_copies_of_a_picture_count_once(command, demo_onnx, demo_swapped):
+    rng = np.random.default_rng(0)
+    for number, scene in enumerate([draw_scene(rng) for _ in range(12)] * 2):
+        scene.image.save(f"{number}.png")
+    result = command("parity", demo_onnx, demo_swapped, "--images", ".")
+    assert result.json["verdict"] == "inconclusive"
+    assert "too few images to judge: 12 without 12 copies" in " ".join(result.json["shortfalls"])
+
+
 def test_an_image_with_no_batch_axis_is_refused():
     with pytest.raises(InputError, match="no batch axis"):
         make_samples({"image": TensorSpec("float32", (3, 160, 160))}, Preprocessing(), CheckOptions())

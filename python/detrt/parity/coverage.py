@@ -10,7 +10,7 @@ from detrt.parity.limits import AGREEING, DETECTED, ENOUGH_DETECTIONS, ENOUGH_IM
 from detrt.parity.outputs import read_outputs
 from detrt.parity.reference import Reference
 from detrt.parity.results import Scoring, Step
-from detrt.parity.samples import DEFAULT_COUNT, GENERATED, RANDOM
+from detrt.parity.samples import DEFAULT_COUNT, GENERATED, RANDOM, Samples
 
 _LEAST_AP = 1.0
 _NOT_THE_ORIGINAL = (
@@ -28,7 +28,9 @@ class Coverage:
 
 
 def measure_coverage(reference: Reference, noise: Evidence | None, scoring: Scoring | None) -> Coverage:
-    images = zip(reference.outputs, reference.samples.sizes, strict=True)
+    samples, first_copies = reference.samples, reference.samples.first_copies()
+    rows = [row for row in range(len(samples)) if first_copies.get(row, row) == row]  # A copy shows nothing new.
+    images = [(reference.outputs[row], samples.sizes[row]) for row in rows]
     read = [read_outputs(outputs, size, reference.conventions, required=False).detections for outputs, size in images]
     lists = [detections.ranked(len(detections.boxes)) for detections in read if detections]
     if not lists:
@@ -41,7 +43,8 @@ def measure_coverage(reference: Reference, noise: Evidence | None, scoring: Scor
     steady = len(detected)
     if noise and noise.detections:
         steady = min(steady, int((_agree(noise.detections) & (noise.detections.scores >= DETECTED)).sum()))
-    shortfalls = list(_too_little(reference, len(detected), steady, sees_all_classes=classes >= all_classes))
+    different = sum(row % samples.views == 0 for row in rows)
+    shortfalls = list(_too_little(samples, different, len(detected), steady, sees_all_classes=classes >= all_classes))
     needs_images = bool(shortfalls)
     shortfalls += [] if reference.is_true_original else [_NOT_THE_ORIGINAL]
     if scoring and scoring.original < _LEAST_AP:
@@ -52,8 +55,10 @@ def measure_coverage(reference: Reference, noise: Evidence | None, scoring: Scor
     return Coverage(len(detected), classes, shortfalls, needs_images)
 
 
-def _too_little(reference: Reference, detections: int, steady: int, *, sees_all_classes: bool) -> Iterator[str]:
-    samples = reference.samples
+def _too_little(
+    samples: Samples, images: int, detections: int, steady: int, *, sees_all_classes: bool
+) -> Iterator[str]:
+    """`images` counts the different ones."""
     wanted = f"{DEFAULT_COUNT} or more images of your own, in which the model finds objects"
     is_made_up = samples.origin in (GENERATED, RANDOM)
     advice = f"Give it {wanted}, with --images DIR." if is_made_up else f"Give it {wanted}."
@@ -62,8 +67,9 @@ def _too_little(reference: Reference, detections: int, steady: int, *, sees_all_
     elif steady < (needed := ENOUGH_DETECTIONS * samples.views):
         unsteady = f", and rounding alone changes {detections - steady} of them" if steady < detections else ""
         yield f"It saw too few detections to judge: {detections}{unsteady}, and it needs {needed}. {advice}"
-    elif samples.image_count < ENOUGH_IMAGES:
-        yield f"It saw too few images to judge: {samples.image_count}, and it needs {ENOUGH_IMAGES}. {advice}"
+    elif images < ENOUGH_IMAGES:
+        copies = f" without {samples.image_count - images} copies" if images < samples.image_count else ""
+        yield f"It saw too few images to judge: {images}{copies}, and it needs {ENOUGH_IMAGES}. {advice}"
     elif is_made_up and not sees_all_classes:
         yield f"It saw too few of the model's classes to judge, since the pictures were generated. {advice}"
 
