@@ -2,9 +2,11 @@
 
 # Makes .venv if need be, activates it, and installs detrt with the given extras.
 prepare_environment() {
-  local extras=$1 system=()
+  local extras=$1 system=() python
+  # .python-version names the newest Python for which ONNX Runtime and TensorRT have builds.
+  python=$(command -v "python$(<.python-version)") || python=python3
   if [[ -e /etc/nv_tegra_release ]]; then
-    system=(--system-site-packages) # JetPack's TensorRT is a system package.
+    python=python3 system=(--system-site-packages) # JetPack's TensorRT is a package of the system's Python.
   elif ! nvidia-smi >/dev/null 2>&1; then
     extras+=,rtx
   elif nvidia-smi | grep -q 'CUDA Version: 12'; then
@@ -12,14 +14,14 @@ prepare_environment() {
   else
     extras+=,cu13
   fi
-  [[ -x .venv/bin/pip ]] || "${PYTHON:-python3}" -m venv "${system[@]}" .venv
+  [[ -x .venv/bin/pip ]] || "${PYTHON:-$python}" -m venv "${system[@]}" .venv
   export PATH="$PWD/.venv/bin:$PATH"
 
   local stamp
-  stamp=.venv/installed-$({ echo "$extras" && cat pyproject.toml constraints.txt; } | sha256sum | cut -c1-16)
+  stamp=.venv/installed-$({ echo "$extras" && cat pyproject.toml; } | sha256sum | cut -c1-16)
   if [[ ! -e $stamp ]]; then
     echo "Installing detrt[$extras] into .venv" >&2
-    pip install --quiet --constraint constraints.txt --editable ".[$extras]" cmake
+    pip install --quiet --editable ".[$extras]" cmake
     touch "$stamp"
   fi
 }

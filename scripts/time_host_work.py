@@ -38,7 +38,7 @@ def main() -> None:
     rng = np.random.default_rng(0)
     boxes, logits = rng.random((1, QUERIES, 4), np.float32), rng.normal(-6, 1, (1, QUERIES, CLASSES)).astype(np.float32)
     logits[0, :OBJECTS, 0] = 2
-    final = {"labels": logits.argmax(2), "boxes": boxes * SIDE, "scores": 1 / (1 + np.exp(-logits.max(2)))}
+    final: Arrays = {"labels": logits.argmax(2), "boxes": boxes * SIDE, "scores": 1 / (1 + np.exp(-logits.max(2)))}
     click.echo(measure("uint8", final))
     click.echo(measure("float32", {"pred_logits": logits, "pred_boxes": boxes}))
 

@@ -22,11 +22,14 @@ jobs:
       # PyPI's torch brings gigabytes of CUDA libraries.
       PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu
     steps:
-      - name: Install Git and Python
+      - name: Install Git
         run: |
           apt-get update -qq
-          apt-get install -y -qq git python3-dev python3-venv
+          apt-get install -y -qq git
       - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version-file: .python-version
       - name: Fetch TensorRT's headers
         uses: actions/checkout@v5
         with:

@@ -62,7 +62,7 @@ def batch_of(scenes: Sequence[Scene], size: tuple[int, int]) -> tuple[Tensor, li
 def train(model: RTDETR, steps: int) -> Iterator[float]:
     """Train on fresh scenes at sizes around `SIZE`, yielding each step's loss."""
     rng = np.random.default_rng(TRAINING_SEED)
-    model.train().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    model.train().to(memory_format=torch.channels_last)
     optimizer = torch.optim.AdamW(model.parameters(), weight_decay=0.02, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 2e-3, steps, pct_start=0.1, cycle_momentum=False)
     for _ in range(steps):

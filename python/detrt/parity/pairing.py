@@ -70,7 +70,7 @@ def iou(first: Floats, second: Floats) -> Floats:
             overlap = overlap * (shared + 2 * _BOX_MARGIN).clip(0)
             first_area = first_area * (np.abs(b - a) + 2 * _BOX_MARGIN)
             second_area = second_area * (np.abs(d - c) + 2 * _BOX_MARGIN)
-        return np.nan_to_num(overlap / (first_area + second_area - overlap))
+        return np.asarray(np.nan_to_num(overlap / (first_area + second_area - overlap)))
 
 
 def _logits(scores: Floats) -> Floats:

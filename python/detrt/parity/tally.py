@@ -65,7 +65,7 @@ class Tally:
             noise_members = _tier_membership(noise_ids, ids, bands)
             shares = np.maximum(shares, noise_members @ noisy / np.maximum(noise_members @ measured, 1))
         # This is Kish's design effect: the more of a group lies in one image, the fewer independent trials it holds.
-        by_image = members @ _membership(self.images, self.images.max(initial=0) + 1).T
+        by_image = members @ _membership(self.images, int(self.images.max(initial=0)) + 1).T
         neighbours = by_image.power(2).sum(1) / np.maximum(by_image.sum(1), 1)
         weights = 1 + self.correlations * np.maximum(neighbours[:, None] - 1, 0)
         arrays = np.broadcast_arrays(sizes, wrong, shares.clip(max=1), weights)
