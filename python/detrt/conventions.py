@@ -2,39 +2,73 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Any, Literal
 
 from detrt.errors import InputError
 
+Resize = Literal["stretch", "pad"]
 Resample = Literal["nearest", "lanczos", "bilinear", "bicubic", "box", "hamming"]
+ChannelOrder = Literal["rgb", "bgr"]
+SizeOrder = Literal["wh", "hw"]
+Scaling = Literal["0-1", "imagenet", "0-255"]
 Scores = Literal["sigmoid", "softmax"]
-BoxFormat = Literal["cxcywh", "xyxy", "xyxy-pixels"]
-"""The first two are fractions of the image, and the last is in pixels of the image before it was resized."""
+Background = Literal["none", "first", "last"]
+BoxFormat = Literal["cxcywh", "xyxy", "cxcywh-pixels", "xyxy-pixels"]
+"""The last two are in pixels of the image before it was resized. The first two are in the signature's `frame`."""
+Column = Literal["box", "score", "label", "scores"]
+"""A box takes four columns of a row, and `scores` takes all that are left, one for each class."""
 
-Origin = Literal["option", "metadata", "configuration", "family default"]
-"""A convention comes from the user, from the ONNX file's metadata, from a file beside the weights, or is assumed."""
-SETTINGS = ("resize", "resample", "scale", "mean", "std", "scores", "class_names", "signature")
+Origin = Literal["option", "metadata", "configuration", "measurement", "family default", "unknown"]
+"""These are the sources of a convention, from the best to the worst. An unknown one only holds a placeholder."""
+SCALING = ("scale", "mean", "std")
+PIXEL_SETTINGS = ("resize", "resample", "channels", *SCALING)
+SETTINGS = (*PIXEL_SETTINGS, "sizes", "scores", "background", "class_names", "signature")
 """These are the conventions that each have an origin."""
 
-ROLES = ("logits", "boxes", "scores", "labels", "rows")
-_ROLE_SETS = ({"logits", "boxes"}, {"scores", "boxes"}, {"labels", "scores", "boxes"}, {"rows"})
+SCALINGS: dict[Scaling, dict[str, Any]] = {
+    "0-1": {"scale": 1 / 255, "mean": (0.0, 0.0, 0.0), "std": (1.0, 1.0, 1.0)},
+    "imagenet": {"scale": 1 / 255, "mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)},
+    "0-255": {"scale": 1.0, "mean": (0.0, 0.0, 0.0), "std": (1.0, 1.0, 1.0)},
+}
+ROLES = ("logits", "boxes", "scores", "labels", "rows", "counts")
+_ROLE_SETS = ({"logits", "boxes"}, {"scores", "boxes"}, {"labels", "scores", "boxes"}, {"rows"}, {"rows", "labels"})
+_QUESTIONS = dict.fromkeys(SCALING, "how its pixels are scaled (--scaling 0-1, imagenet or 0-255; or --mean and --std)")
+_QUESTIONS |= {
+    "resize": "whether images are stretched or padded (--resize stretch or pad)",
+    "sizes": "which side comes first in its input of sizes (--size-order wh or hw)",
+    "scores": "how its logits become scores (--scores sigmoid or softmax)",
+    "signature": "what its boxes hold (--box-format and --box-frame, and for rows --columns)",
+}
+"""These are the conventions that can be unknown, each with the options that settle it."""
 
 
 @dataclass(frozen=True)
 class Preprocessing:
     """Resize an RGB image to the input's size, then take `(pixel * scale - mean) / std`."""
 
-    resize: Literal["stretch", "pad"] = "stretch"
+    resize: Resize = "stretch"
     """`pad` keeps the aspect and fills the right or bottom with zeros, after normalizing."""
     resample: Resample = "bilinear"
     scale: float = 1 / 255
     mean: tuple[float, float, float] = (0.0, 0.0, 0.0)
+    """This and `std` are for red, green and blue, whatever the order of the input's channels."""
     std: tuple[float, float, float] = (1.0, 1.0, 1.0)
+    antialias: bool = True
+    """Pillow's filters widen as an image shrinks. OpenCV's bilinear and bicubic filters do not."""
+    channels: ChannelOrder = "rgb"
+    limit: tuple[int, int] | None = None
+    """The image is resized into this height and width, if they are less than the input's. The rest is padding."""
+    edges: tuple[int, int] | None = None
+    """Under `pad`, the image's shorter side gets the first length, unless its longer side would exceed the second."""
+    sizes: SizeOrder = "wh"
+    """This is the order of the sides in an input that takes each image's size."""
+    bits: int | None = None
+    """This is how many bits the pixels of 16-bit images use, if the user has said."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Signature:
-    """The names of the outputs that hold the detections."""
+    """The names of the outputs that hold the detections, and what their numbers mean."""
 
     logits: str | None = None
     boxes: str | None = None
@@ -42,19 +76,36 @@ class Signature:
     """There is a score for each class, or with `labels` one for each box."""
     labels: str | None = None
     rows: str | None = None
-    """Each row is a box and then either a score and a label, or a score for each class."""
+    counts: str | None = None
+    """The other outputs list the whole batch's detections, and this one says how many each image has."""
     box_format: BoxFormat = "cxcywh"
+    columns: tuple[Column, ...] | None = None
+    """This is what each of the `rows` holds. None is a box and then a score and a label, or else `scores`."""
+    frame: tuple[float, float] = (1.0, 1.0)
+    """This is the width and height of a box that covers the model's whole input."""
 
     def __post_init__(self) -> None:
-        if self.roles().keys() not in _ROLE_SETS:
+        if self.roles().keys() - {"counts"} not in _ROLE_SETS:
             choices = "; ".join(" and ".join(sorted(roles)) for roles in _ROLE_SETS)
-            raise InputError(f"--outputs must name one of these sets: {choices}")
+            raise InputError(f"--outputs must name one of these sets, and perhaps counts: {choices}")
+        allowed = [["box", "score"]] if self.labels else [["box", "label", "score"], ["box", "scores"]]
+        if self.columns is not None and not (self.rows and sorted(self.columns) in allowed):
+            choices = " or ".join(",".join(columns) for columns in allowed)
+            raise InputError(f"--columns is for an output of rows, and must list {choices}, in the rows' order")
 
     def roles(self) -> dict[str, str]:
         return {role: getattr(self, role) for role in ROLES if getattr(self, role)}
 
     def is_among(self, outputs: Collection[str]) -> bool:
         return all(name in outputs for name in self.roles().values())
+
+    @property
+    def has_centres(self) -> bool:
+        return self.box_format.startswith("cxcywh")
+
+    @property
+    def in_image_pixels(self) -> bool:
+        return self.box_format.endswith("-pixels")
 
 
 @dataclass(frozen=True)
@@ -63,30 +114,40 @@ class Conventions:
 
     preprocessing: Preprocessing = Preprocessing()
     scores: Scores = "sigmoid"
-    """How logits become scores. Under `softmax` the last class is the background."""
+    """This says how logits become scores."""
     class_names: tuple[str, ...] | None = None
+    """An id that stands for no class has an empty name."""
     signature: Signature | None = None
     """This is None where the outputs have a known family's names."""
     origins: dict[str, Origin] = field(default_factory=dict, compare=False)
     """Where each of the `SETTINGS` came from."""
+    background: Background | None = None
+    """This is the class that means "no object". None is the last under softmax, and no class under sigmoid."""
+    class_count: int | None = field(default=None, compare=False)
+    """The class head has this many outputs, the background's among them."""
 
-    def with_origin(self, origin: Origin, settings: Collection[str] = SETTINGS) -> "Conventions":
+    @property
+    def background_class(self) -> Background:
+        return self.background or ("last" if self.scores == "softmax" else "none")
+
+    def with_origin(self, origin: Origin, settings: Iterable[str] = SETTINGS) -> "Conventions":
         return replace(self, origins=self.origins | dict.fromkeys(settings, origin))
 
-    def assumed(self, earlier: Iterable[str] = ()) -> list[str]:
-        """List what was assumed, as the options that would change it.
+    def with_values(self, origin: Origin, **values: Any) -> "Conventions":
+        """Set fields of this class and of its `preprocessing`, and record where they came from."""
+        pixels = {name: value for name, value in values.items() if hasattr(self.preprocessing, name)}
+        others = {name: value for name, value in values.items() if name not in pixels}
+        changed = replace(self, preprocessing=replace(self.preprocessing, **pixels), **others)
+        return changed.with_origin(origin, [name for name in values if name in SETTINGS])
 
-        That is the `earlier` assumptions, less any that an option has settled since, and the conventions that nothing
-        but the family's default supports.
-        """
-        mean, std = (",".join(f"{x:g}" for x in rgb) for rgb in (self.preprocessing.mean, self.preprocessing.std))
-        values = {"mean": mean, "std": std, "scores": self.scores}
-        settled = tuple(f"--{name} " for name in values if self.origins.get(name) == "option")
-        defaults = [f"--{name} {value}" for name, value in values.items() if self.origins.get(name) == "family default"]
-        return [line for line in earlier if not line.startswith(settled)] + defaults
+    def is_unknown(self, *settings: str) -> bool:
+        return any(self.origins.get(name) == "unknown" for name in settings)
 
-    def check_classes(self, logits: int) -> None:
-        """Refuse names that do not fit this many logits. The background's may be left out."""
-        classes = logits - (self.scores == "softmax")
-        if self.class_names is not None and len(self.class_names) not in (classes, logits):
-            raise InputError(f"{len(self.class_names)} class names were given for a model with {classes} classes")
+    def unknown(self) -> list[str]:
+        """Say in words what nothing has decided, with the options that would."""
+        return list(dict.fromkeys(question for name, question in _QUESTIONS.items() if self.is_unknown(name)))
+
+    def require_known(self, purpose: str) -> None:
+        if questions := self.unknown():
+            advice = " Enough varied images can also show the scaling." if self.is_unknown(*SCALING) else ""
+            raise InputError(f"{purpose} depends on what the model does not say: {'; '.join(questions)}.{advice}")

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from annotated_types import Gt, Interval
 
-from detrt.conventions import BoxFormat, Scores
+from detrt.conventions import Background, BoxFormat, ChannelOrder, Column, Resample, Resize, Scaling, Scores, SizeOrder
 from detrt.errors import InputError
 from detrt.shapes import MAX_BATCH, MAX_SIDE
 
@@ -17,6 +17,7 @@ Part = Literal["detector", "head", "decoder"]
 Sampling = Literal["default", "discrete"]
 SwapAttention = Literal["both", "plugin", "portable"]
 BuildAttention = Literal["auto", "plugin", "portable"]
+BoxFrame = Literal["fraction", "input", "image"]
 ClassMatch = Literal["name", "order", "id"]
 
 MAX_SAMPLES = 256
@@ -45,7 +46,7 @@ def validated(options: Options) -> Options:
 
 @dataclass(frozen=True, kw_only=True)
 class ModelOptions:
-    """How to read a model. None keeps what it stores, or else the published default."""
+    """How to read a model. None keeps what the model, the files beside it or its behaviour show."""
 
     size: tuple[_Side, _Side] | None = None
     """The image's height and width."""
@@ -53,15 +54,29 @@ class ModelOptions:
     eval_idx: int | None = None
     """The decoder layer whose results are used."""
     heads: _Positive | None = None
+    encoder_heads: _Positive | None = None
     sampling: Sampling | None = None
-    class_names: tuple[str, ...] | None = None
-    outputs: dict[Literal["logits", "boxes", "scores", "labels", "rows"], str] | None = None
-    """For an ONNX file of no known family: the name of the output that has each role."""
-    box_format: BoxFormat | None = None
-    scores: Scores | None = None
+    scaling: Scaling | None = None
     mean: tuple[float, float, float] | None = None
     """This is subtracted from pixels that run from 0 to 1, which are then divided by `std`."""
     std: tuple[_Deviation, _Deviation, _Deviation] | None = None
+    channels: ChannelOrder | None = None
+    resize: Resize | None = None
+    resample: Resample | None = None
+    antialias: bool | None = None
+    size_order: SizeOrder | None = None
+    """This is the order of the sides in an input that takes each image's size."""
+    bits: Annotated[int, Interval(ge=8, le=16)] | None = None
+    """This is how many bits the pixels of 16-bit images use."""
+    outputs: dict[Literal["logits", "boxes", "scores", "labels", "rows", "counts"], str] | None = None
+    """For an ONNX file of no known family: the name of the output that has each role."""
+    columns: tuple[Column, ...] | None = None
+    box_format: BoxFormat | None = None
+    box_frame: BoxFrame | tuple[_Positive, _Positive] | None = None
+    """Boxes are fractions, or pixels of the input, of the image, or of a picture of this height and width."""
+    scores: Scores | None = None
+    background: Background | None = None
+    class_names: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,6 +89,7 @@ class ExportOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class SwapOptions:
+    model: ModelOptions = field(default_factory=ModelOptions)
     precision: Precision | None = None
     """None keeps the file's types."""
     attention: SwapAttention = "both"
@@ -83,7 +99,7 @@ class SwapOptions:
     slim: bool = True
     """Also rewrite the graph around the attention, to do less work for the same result."""
     images: Path | None = None
-    """A folder of images on which to look for tensors that overflow FP16. None generates pictures."""
+    """A folder of images, which show the scaling and the tensors that overflow FP16. None generates pictures."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,7 +12,7 @@ from detrt.requirements import PYTORCH, is_installed
 from detrt.system import cuda_install, machine, tensorrt_install
 
 DETRT_NEEDS = ("annotated_types", "click", "filelock", "onnx", "onnx_graphsurgeon", "onnxruntime", "PIL", "polygraphy")
-DETRT_NEEDS += ("pydantic", "rich", "scipy")
+DETRT_NEEDS += ("pydantic", "rich", "scipy", "yaml")
 
 
 def require(condition, reason):

@@ -12,7 +12,7 @@ import torch
 from transformers import AutoModelForObjectDetection, RTDetrConfig, RTDetrResNetConfig
 
 from detrt.conventions import Preprocessing
-from detrt.detection.images import preprocess
+from detrt.detection.resizing import preprocess
 from detrt.detection.scenes import draw_scene
 from detrt.model.attention import MSDeformableAttention
 

@@ -151,7 +151,6 @@ def test_a_bad_weight_is_named(folder, damage, message):
         ("model.safetensors", None, "model.safetensors: No such file"),
         ("model.safetensors", b"version https://git-lfs.github.com/spec/v1", "cut short or damaged"),
         ("preprocessor_config.json", b'{"size": {"height": -1}}', "size: height"),
-        ("preprocessor_config.json", b'{"size": {"shortest_edge": 480, "longest_edge": 800}}', "--size"),
     ],
 )
 def test_a_bad_file_is_named(folder, file, content, message):

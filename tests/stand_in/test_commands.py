@@ -15,7 +15,7 @@ import pytest
 
 import detrt
 from detrt import DetectOptions, Detector, RunOptions
-from detrt.detection.images import preprocess
+from detrt.detection.resizing import preprocess
 from detrt.detection.scenes import draw_scene
 from detrt.graph.compile import read_network
 from detrt.model.kernel_library import KernelLibrary

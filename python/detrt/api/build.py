@@ -1,7 +1,7 @@
 """`detrt build`: export, compile, check the graph, build, and check the engine."""
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 
@@ -182,7 +182,7 @@ def _describe(
     return Manifest(
         format=manifest.FORMAT,
         engine_sha256=manifest.sha256(engine.path),
-        source=replace(report.source, assumed=conventions.assumed(report.source.assumed)),
+        source=report.source,
         inputs=network.inputs,
         outputs=network.outputs,
         batch=batch,

@@ -37,5 +37,4 @@ def export(
         progress("Exporting to ONNX")
         network = export_network(checkpoint, options.part, options.denoising)
         write_network(network, folder / output.name)
-    assumed = checkpoint.conventions.assumed(checkpoint.assumed)
-    return ExportResult(output, options.part, network.inputs, list(network.outputs), assumed)
+    return ExportResult(output, options.part, network.inputs, list(network.outputs), checkpoint.assumed)

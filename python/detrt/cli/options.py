@@ -9,10 +9,22 @@ from typing import Any, get_args
 
 import click
 
-from detrt.conventions import ROLES, BoxFormat, Scores
+from detrt.conventions import (
+    ROLES,
+    Background,
+    BoxFormat,
+    ChannelOrder,
+    Column,
+    Resample,
+    Resize,
+    Scaling,
+    Scores,
+    SizeOrder,
+)
 from detrt.errors import InputError
 from detrt.options import (
     MAX_SAMPLES,
+    BoxFrame,
     ClassMatch,
     Options,
     Precision,
@@ -44,15 +56,27 @@ def output(**settings: Any) -> Decorator:
 
 
 def _read_class_names(file: str) -> tuple[str, ...]:
-    from detrt.files import read_settings
+    from detrt.detection.class_names import read_class_names
 
-    lines = read_settings(Path(file)).strip().splitlines()
     written = click.get_current_context().params.get("output")
     if isinstance(written, Path) and written.resolve() == Path(file).resolve():
         raise InputError(f"{file} is an input and would be overwritten: name another output")
-    if not lines or not all(line.strip() for line in lines):
-        raise InputError(f"{file} must have one class name on each line, with no blank lines between them")
-    return tuple(line.strip() for line in lines)
+    return read_class_names(Path(file))
+
+
+def _parse_columns(text: str) -> tuple[str, ...]:
+    columns = tuple(column.strip().lower() for column in text.split(","))
+    if not set(columns) <= set(get_args(Column)):
+        raise InputError(f"{text!r} does not list a row's columns: each is one of {', '.join(get_args(Column))}")
+    return columns
+
+
+def _parse_frame(text: str) -> str | tuple[int, int]:
+    if text[:1].isdigit():
+        return parse_size(text)
+    if text.lower() not in get_args(BoxFrame):
+        raise InputError(f"{text!r} is no frame of boxes: it is HxW or one of {', '.join(get_args(BoxFrame))}")
+    return text.lower()
 
 
 def _parse_roles(text: str) -> dict[str, str]:
@@ -82,18 +106,33 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON d
 tensorrt_root = click.option(
     "--tensorrt-root", type=PATH, help="The folder that holds TensorRT's include folder. [default: $TENSORRT_ROOT]"
 )
-model = _together(
-    click.option("--size", type=parse_size, metavar="640|HxW", help="The image size. [default: the model's]"),
-    click.option("--class-names", type=_read_class_names, metavar="FILE", help="A class name on each line."),
-    click.option("--queries", type=click.IntRange(1), help="For a .pth, which does not store it."),
-    click.option("--eval-idx", type=int, help="The decoder layer whose results are used."),
-    click.option("--heads", type=click.IntRange(1), help="For a v1 .pth, which does not store it."),
-    click.option("--sampling", type=choice(Sampling), help="For a v2 .pth, which does not store it."),
+size = click.option("--size", type=parse_size, metavar="640|HxW", help="The image size. [default: the model's]")
+conventions = _together(
+    click.option("--scaling", type=choice(Scaling), help="The range of the pixels that the model takes."),
+    click.option("--mean", type=_parse_colour, metavar="R,G,B", help="Taken from pixels that run from 0 to 1."),
+    click.option("--std", type=_parse_colour, metavar="R,G,B", help="What they are then divided by."),
+    click.option("--channels", type=choice(ChannelOrder), help="The order of the colours that the model takes."),
+    click.option("--resize", type=choice(Resize), help="Stretch images, or keep their aspect and pad."),
+    click.option("--resample", type=choice(Resample), help="The resize filter."),
+    click.option("--antialias/--no-antialias", default=None, help="Shrink as Pillow does, or as OpenCV does."),
+    click.option("--size-order", type=choice(SizeOrder), help="Width or height first, in an input of sizes."),
+    click.option("--bits", type=click.IntRange(8, 16), help="How many bits the pixels of 16-bit images use."),
     click.option("--outputs", type=_parse_roles, metavar="ROLE=NAME,...", help=f"The roles are {', '.join(ROLES)}."),
-    click.option("--box-format", type=choice(BoxFormat), help="For outputs of no known family. [default: cxcywh]"),
-    click.option("--scores", type=choice(Scores), help="How logits become scores. [default: the model's]"),
-    click.option("--mean", type=_parse_colour, metavar="R,G,B", help="Of pixels from 0 to 1. [default: the model's]"),
-    click.option("--std", type=_parse_colour, metavar="R,G,B", help="Of pixels from 0 to 1. [default: the model's]"),
+    click.option("--columns", type=_parse_columns, metavar="LIST", help="Of a row, as in label,score,box."),
+    click.option("--box-format", type=choice(BoxFormat), help="Centre and size, or corners."),
+    click.option("--box-frame", type=_parse_frame, metavar="fraction|input|image|HxW", help="The unit of the boxes."),
+    click.option("--scores", type=choice(Scores), help="How logits become scores."),
+    click.option("--background", type=choice(Background), help="The class that means no object."),
+    click.option("--class-names", type=_read_class_names, metavar="FILE", help="Lines, YAML, JSON or COCO's."),
+)
+model = _together(
+    size,
+    click.option("--queries", type=click.IntRange(1), help="For a checkpoint. [default: its own, or 300]"),
+    click.option("--eval-idx", type=int, help="The decoder layer whose results are used."),
+    click.option("--heads", type=click.IntRange(1), help="The decoder's, for a v1 .pth, which does not store it."),
+    click.option("--encoder-heads", type=click.IntRange(1), help="For a .pth, which does not store it."),
+    click.option("--sampling", type=choice(Sampling), help="For a v2 .pth, which does not store it."),
+    conventions,
 )
 slim = click.option("--slim/--no-slim", default=True, show_default=True, help="Also rewrite the graph to do less work.")
 match = click.option(

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from detrt.conventions import Preprocessing
-from detrt.detection.images import fitted_size, preprocess_into
+from detrt.detection.resizing import fitted_size, preprocess_into
 from detrt.errors import InputError
 from detrt.shapes import format_shape
 from detrt.tensors import TensorSpec, input_roles, require_image

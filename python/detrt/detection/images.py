@@ -1,19 +1,19 @@
-"""From image files, Pillow images and arrays to a model's input."""
+"""Finding image files, and reading them, Pillow images and arrays as upright RGB images."""
 
 import io
 import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 
-from detrt.conventions import Preprocessing
+from detrt.detection.deep_pixels import deep_colours, has_deep_colours, to_eight_bits
 from detrt.errors import InputError, OutOfMemoryError, first_line
 from detrt.shapes import format_shape
 
@@ -51,6 +51,8 @@ def find_images(path: Path) -> list[Path]:
 def _named(name: object) -> Iterator[None]:
     try:
         yield
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from error
     except MemoryError as error:
         raise OutOfMemoryError(f"reading {name}") from error
     except Image.DecompressionBombError as error:
@@ -62,7 +64,7 @@ def _named(name: object) -> Iterator[None]:
         raise InputError(f"{name}: not a readable image ({cause})") from error
 
 
-def _open(path: str | os.PathLike[str]) -> Image.Image:
+def _open(path: str | os.PathLike[str]) -> ImageFile.ImageFile:
     return Image.open(path, formats=list(dict.fromkeys(["JPEG", "PNG", *_suffixes().values()])))
 
 
@@ -82,24 +84,28 @@ def upright_size(path: Path) -> tuple[int, int]:
         return (stored.height, stored.width) if sideways else stored.size
 
 
-def read_image(source: Source, name: object = None) -> Image.Image:
-    """An upright 8-bit RGB image. An error starts with the `name`, or else the path."""
+def read_image(source: Source, name: object = None, bits: int | None = None) -> Image.Image:
+    """An upright 8-bit RGB image. `bits` is for 16-bit ones. An error starts with the `name`, or else the path."""
     with _named(name or source):
         if isinstance(source, np.ndarray):
-            return _rgb(_from_array(source))
+            return _rgb(_from_array(source, bits), bits)
         if isinstance(source, Image.Image):
             _check_size(*source.size)
             with _LOADING:  # One image that is not loaded yet may be given twice.
                 source.load()
             upright = source.getexif().get(ExifTags.Base.Orientation, 1) == 1
-            return _rgb(source if upright else ImageOps.exif_transpose(source))
+            return _rgb(source if upright else ImageOps.exif_transpose(source), bits)
         with _open(source) as stored:
             _check_size(*stored.size)
-            ImageOps.exif_transpose(stored, in_place=True)
-            return _rgb(stored)
+            image: Image.Image = stored
+            if has_deep_colours(stored):
+                image = _from_array(deep_colours(partial(_open, source)), bits)
+                image.info = stored.info
+            ImageOps.exif_transpose(image, in_place=True)
+            return _rgb(image, bits)
 
 
-def _from_array(array: NDArray[Any]) -> Image.Image:
+def _from_array(array: NDArray[Any], bits: int | None) -> Image.Image:
     if array.ndim == 3 and array.shape[2] == 1:
         array = array[..., 0]
     if array.ndim < 2 or array.shape[2:] not in ((), (3,), (4,)):
@@ -108,17 +114,17 @@ def _from_array(array: NDArray[Any]) -> Image.Image:
     if array.dtype == np.uint8:
         return Image.fromarray(array)
     if array.dtype.kind == "u" and array.itemsize == 2:
-        return Image.fromarray((array >> 8).astype(np.uint8))
+        return Image.fromarray(to_eight_bits(array, bits))
     if array.dtype.kind in "fb" and array.min() >= 0 and array.max() <= 1:
         return Image.fromarray(np.rint(array * 255.0).astype(np.uint8))
     raise ValueError(f"its {array.dtype} pixels are not uint8, uint16, or floats from 0 to 1")
 
 
-def _rgb(image: Image.Image) -> Image.Image:
+def _rgb(image: Image.Image, bits: int | None) -> Image.Image:
     if image.mode.startswith(("I", "F")):  # Pillow clips deep grey where it should scale.
         deep = np.asarray(image)
         is_16_bits = image.mode == "I" and deep.min() >= 0 and deep.max() < 2**16
-        image = _from_array(deep.astype(np.uint16) if is_16_bits else deep)
+        image = _from_array(deep.astype(np.uint16) if is_16_bits else deep, bits)
     elif image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
         from PIL import ImageCms
 
@@ -128,39 +134,3 @@ def _rgb(image: Image.Image) -> Image.Image:
     elif image.has_transparency_data:  # The colour under a clear pixel depends on the program that saved it.
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
-
-
-def fitted_size(image: tuple[int, int], size: tuple[int, int], preprocessing: Preprocessing) -> tuple[int, int]:
-    """The width and height that an `image` of this width and height takes in an input of height and width `size`."""
-    height, width = size
-    if preprocessing.resize == "stretch":
-        return width, height
-    scale = min(width / image[0], height / image[1])
-    return max(1, int(image[0] * scale)), max(1, int(image[1] * scale))
-
-
-def preprocess_into(planes: NDArray[Any], image: Image.Image, preprocessing: Preprocessing) -> None:
-    """Write an RGB image into `[1 or 3, height, width]`. Integer planes are for a model that scales them itself."""
-    width, height = fitted_size(image.size, (planes.shape[1], planes.shape[2]), preprocessing)
-    if image.size != (width, height):
-        image = image.resize((width, height), Image.Resampling[preprocessing.resample.upper()])
-    planes[:, height:] = planes[:, :, width:] = 0
-    image = image.convert("L") if len(planes) == 1 else image
-    for plane, band, mean, std in zip(
-        planes[:, :height, :width], image.mode, preprocessing.mean, preprocessing.std, strict=False
-    ):
-        pixels = np.frombuffer(image.tobytes("raw", band), np.uint8).reshape(height, width)
-        if planes.dtype.kind != "f":
-            plane[...] = pixels
-        elif (mean, std) == (0, 1):
-            np.multiply(pixels, np.float32(preprocessing.scale), out=plane)
-        else:
-            np.divide(pixels * np.float32(preprocessing.scale) - np.float32(mean), np.float32(std), out=plane)
-        del pixels  # Holding two bands makes malloc give pages back and fault them in again, at thrice the time.
-
-
-def preprocess(image: Image.Image, size: tuple[int, int], preprocessing: Preprocessing) -> NDArray[np.float32]:
-    """An RGB image as `[3, height, width]`."""
-    planes = np.empty((3, *size), np.float32)
-    preprocess_into(planes, image, preprocessing)
-    return planes

@@ -45,7 +45,6 @@ class Checkpoint:
                 f"the size {format_shape(self.size)} is too small: it has {tokens} tokens, "
                 f"from which {head.num_queries} queries are selected"
             )
-        self.conventions.check_classes(head.num_classes)
 
 
 def with_options(head: HeadConfig, options: ModelOptions) -> HeadConfig:

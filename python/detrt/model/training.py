@@ -15,7 +15,7 @@ from detrt.conventions import Conventions, Preprocessing, Signature
 from detrt.detection.annotations import Truth
 from detrt.detection.boxes import decode
 from detrt.detection.feeding import Placement
-from detrt.detection.images import preprocess
+from detrt.detection.resizing import preprocess
 from detrt.detection.scenes import CLASS_NAMES, Scene, draw_scene
 from detrt.detection.scoring import found_rows, score
 from detrt.model.denoising import Target

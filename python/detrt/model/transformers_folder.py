@@ -1,32 +1,29 @@
 """Loading a folder that transformers saved, from disk or from the Hugging Face hub."""
 
 from pathlib import Path
-from typing import Literal, TypeVar, cast
+from typing import TypeVar
 
 import torch
 from huggingface_hub import snapshot_download
-from PIL import Image
-from pydantic import BaseModel, PositiveInt, ValidationError
+from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 from transformers import RTDetrConfig, RTDetrV2Config
-from transformers.image_utils import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 
-from detrt.conventions import Conventions, Preprocessing, Resample
+from detrt.detection.class_names import MAX_CLASSES
+from detrt.detection.transformers_settings import CONFIG, PROCESSOR, read_folder_settings
 from detrt.errors import InputError, first_line
 from detrt.files import GIB, check_file, read_settings
 from detrt.graph.onnx_file import MAX_MODEL_BYTES
-from detrt.model.checkpoint import DEFAULT_SIZE, MAX_CHECKPOINT_BYTES, Checkpoint, load_pickled, with_options
+from detrt.model.checkpoint import MAX_CHECKPOINT_BYTES, Checkpoint, load_pickled, with_options
 from detrt.model.detector import RTDETR, head_config
 from detrt.model.names import copy_weights
 from detrt.options import ModelOptions
 
 MAX_LAYERS = 256
-MAX_CLASSES = 100_000
 DEMO = Path(__file__).parent / "demo"
 
-_CONFIG, _PROCESSOR = "config.json", "preprocessor_config.json"
 _WEIGHTS, _PICKLED_WEIGHTS = "model.safetensors", "pytorch_model.bin"
 _FAMILIES = {"rt_detr": RTDetrConfig, "rt_detr_v2": RTDetrV2Config}
 _Settings = TypeVar("_Settings", bound=BaseModel)
@@ -37,34 +34,9 @@ class _Config(BaseModel, extra="allow", protected_namespaces=()):
     num_labels: int = 0
 
 
-class _Processor(BaseModel, allow_inf_nan=False):
-    """The settings of transformers' RT-DETR image processor, with its defaults."""
-
-    size: dict[str, PositiveInt | None] = {"height": DEFAULT_SIZE[0], "width": DEFAULT_SIZE[1]}
-    pad_size: dict[str, PositiveInt | None] | None = None
-    resample: Image.Resampling = Image.Resampling.BILINEAR
-    do_rescale: bool = True
-    rescale_factor: float = 1 / 255
-    do_normalize: bool = False
-    image_mean: tuple[float, float, float] = tuple(IMAGENET_DEFAULT_MEAN)
-    image_std: tuple[float, float, float] = tuple(IMAGENET_DEFAULT_STD)
-
-    def input_size(self) -> tuple[int, int] | None:
-        for sizes, prefix in ((self.pad_size or {}, ""), (self.size, ""), (self.size, "max_")):
-            if (height := sizes.get(prefix + "height")) and (width := sizes.get(prefix + "width")):
-                return height, width
-        return None
-
-    def preprocessing(self) -> Preprocessing:
-        resize: Literal["stretch", "pad"] = "stretch" if self.size.get("height") else "pad"
-        normalization = (self.image_mean, self.image_std) if self.do_normalize else ()
-        scale = self.rescale_factor if self.do_rescale else 1.0
-        return Preprocessing(resize, cast(Resample, self.resample.name.lower()), scale, *normalization)
-
-
 def download(hub_id: str) -> Path:
     try:
-        return Path(snapshot_download(hub_id, allow_patterns=[_CONFIG, _PROCESSOR, _WEIGHTS]))
+        return Path(snapshot_download(hub_id, allow_patterns=[CONFIG, PROCESSOR, _WEIGHTS]))
     except Exception as error:  # The hub's client passes on the errors of its HTTP library.
         raise InputError(
             f"{hub_id} is no file or folder here, and the Hugging Face hub did not serve it ({first_line(error)})"
@@ -72,7 +44,7 @@ def download(hub_id: str) -> Path:
 
 
 def load_folder(folder: Path, options: ModelOptions) -> Checkpoint:
-    stored = _read_settings(folder / _CONFIG, _Config)
+    stored = _read_settings(folder / CONFIG, _Config)
     if stored.model_type not in _FAMILIES:
         raise InputError(
             f"{folder} holds a {stored.model_type} model, and detrt loads {' and '.join(_FAMILIES)}: "
@@ -84,20 +56,14 @@ def load_folder(folder: Path, options: ModelOptions) -> Checkpoint:
         config = _FAMILIES[stored.model_type].from_dict(stored.model_dump(exclude_unset=True))
         model = _make_model(config, options)
     except Exception as error:  # transformers checks few settings before it uses them.
-        raise InputError(f"{folder / _CONFIG}: no model can be made with these settings ({error})") from error
+        raise InputError(f"{folder / CONFIG}: no model can be made with these settings ({error})") from error
     weights_file, weights = _read_weights(folder)
     copy_weights(model, weights, "transformers", str(weights_file))
 
-    has_processor = (folder / _PROCESSOR).exists()
-    processor = _read_settings(folder / _PROCESSOR, _Processor) if has_processor else _Processor()
-    if not (size := options.size or processor.input_size()):
-        raise InputError(f"{folder / _PROCESSOR} gives no fixed image size: choose one with --size")
-    names = tuple(name for _, name in sorted(config.id2label.items()))
-    conventions = Conventions(processor.preprocessing(), "sigmoid" if config.use_focal_loss else "softmax", names)
-    conventions = conventions.with_origin("configuration" if has_processor else "family default")
-    conventions = conventions.with_origin("configuration", ["scores", "class_names"])
-    assumed = [] if has_processor else [f"RT-DETR's usual pre-processing, since there is no {_PROCESSOR}"]
-    return Checkpoint(model.eval(), size, conventions, [weights_file, folder / _CONFIG, folder / _PROCESSOR], assumed)
+    settings = read_folder_settings(folder)
+    if not (size := options.size or settings.size):
+        raise InputError(f"{folder / PROCESSOR} gives no fixed image size: choose one with --size")
+    return Checkpoint(model.eval(), size, settings.conventions, [weights_file, *settings.files], [])
 
 
 def _make_model(config: RTDetrConfig, options: ModelOptions) -> RTDETR:

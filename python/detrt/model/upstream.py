@@ -62,7 +62,8 @@ def load_upstream(path: Path, options: ModelOptions) -> Checkpoint:
     if not (size := options.size or _size_of_anchors(weights.tensors.get("decoder.anchors"))):
         size = DEFAULT_SIZE
         assumed.append(f"--size {format_shape(size)}")
-    return Checkpoint(model.eval(), size, Conventions().with_origin("family default"), [path], assumed)
+    conventions = Conventions(class_count=head.num_classes).with_origin("family default")
+    return Checkpoint(model.eval(), size, conventions, [path], assumed)
 
 
 def _encoder_config(weights: _Weights) -> RTDetrConfig:

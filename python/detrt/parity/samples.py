@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from detrt.conventions import Preprocessing
-from detrt.detection.images import find_images, preprocess_into, read_image
+from detrt.detection.images import find_images, read_image
+from detrt.detection.resizing import preprocess_into
 from detrt.detection.scenes import draw_scene
 from detrt.errors import InputError
 from detrt.files import readable

@@ -42,7 +42,7 @@ def open_backend(model: Model, options: RunOptions, progress: Progress) -> OpenM
     runner, resources = GraphRunner(original.network()) if is_onnx(model) else original.runner, ExitStack()
     batch = BatchRange(fixed or 1, size, size)
     backend = Backend(runner.name, original.inputs, batch, allocate, runner.load(resources), resources.close)
-    return OpenModel(backend, original.conventions, original.conventions.assumed(original.assumed))
+    return OpenModel(backend, original.conventions, original.assumed)
 
 
 def _open_engine(path: Path, options: RunOptions, progress: Progress) -> OpenModel:

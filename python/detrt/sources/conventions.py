@@ -46,10 +46,7 @@ def find_conventions(network: "Network", options: ModelOptions) -> Conventions:
         conventions = replace(default, class_names=names).with_origin("metadata", ["class_names"])
     else:
         conventions = default
-    conventions = with_options(conventions, options)
-    if options.class_names and (signature := conventions.signature or default.signature) and signature.logits:
-        conventions.check_classes(network.outputs[signature.logits].at_batch(1)[-1])
-    return conventions
+    return with_options(conventions, options)
 
 
 def _ultralytics_class_names(network: "Network") -> tuple[str, ...] | None:
