@@ -140,12 +140,33 @@ class Conventions:
         changed = replace(self, preprocessing=replace(self.preprocessing, **pixels), **others)
         return changed.with_origin(origin, [name for name in values if name in SETTINGS])
 
+    def value_of(self, setting: str) -> Any:
+        return getattr(self.preprocessing if hasattr(self.preprocessing, setting) else self, setting)
+
+    def filled_from(self, other: "Conventions") -> "Conventions":
+        """Take from `other` what it knows about the pixels and the scores, and this does not."""
+        filled = self
+        for name in (*PIXEL_SETTINGS, "scores"):
+            if self.is_unknown(name) and not other.is_unknown(name):
+                filled = filled.with_values(other.origins.get(name, "metadata"), **{name: other.value_of(name)})
+        return filled
+
     def is_unknown(self, *settings: str) -> bool:
         return any(self.origins.get(name) == "unknown" for name in settings)
 
     def unknown(self) -> list[str]:
         """Say in words what nothing has decided, with the options that would."""
         return list(dict.fromkeys(question for name, question in _QUESTIONS.items() if self.is_unknown(name)))
+
+    def likely_scalings(self) -> list[Preprocessing]:
+        """FP16 is made safe for these. Pixels up to 255 are not among the guesses, as few layers would stay FP16."""
+        guesses: tuple[Scaling, ...] = ("0-1", "imagenet") if self.is_unknown(*SCALING) else ()
+        return list(dict.fromkeys([self.preprocessing, *(replace(self.preprocessing, **SCALINGS[g]) for g in guesses)]))
+
+    def still_assumed(self, assumed: Iterable[str]) -> list[str]:
+        """Leave out the guesses about conventions that 0.1.0 recorded, once an option has settled them."""
+        settled = tuple(f"--{name} " for name, origin in self.origins.items() if origin == "option")
+        return [line for line in assumed if not line.startswith(settled)]
 
     def require_known(self, purpose: str) -> None:
         if questions := self.unknown():

@@ -1,6 +1,6 @@
 """What the commands and the Python API can be told."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -77,6 +77,13 @@ class ModelOptions:
     scores: Scores | None = None
     background: Background | None = None
     class_names: tuple[str, ...] | None = None
+
+    @property
+    def describes_outputs(self) -> bool:
+        return self != self.without_outputs()
+
+    def without_outputs(self) -> "ModelOptions":
+        return replace(self, outputs=None, columns=None, box_format=None, box_frame=None)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -98,6 +98,8 @@ def input_roles(inputs: Mapping[str, TensorSpec]) -> dict[str, InputRole]:
             return "image"
         if inputs[name].shape[1:] == (2,):
             return "sizes"
-        return "mask" if layout and inputs[name].shape[1:] == layout.size else "other"
+        # optimum exports DETR with a pixel mask of 64x64, whatever the image's size.
+        is_named_mask = name == "pixel_mask" and len(inputs[name].shape) == 3
+        return "mask" if layout and (inputs[name].shape[1:] == layout.size or is_named_mask) else "other"
 
     return {name: role(name) for name in inputs}

@@ -1,7 +1,7 @@
 """`detrt build`: export, compile, check the graph, build, and check the engine."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
 
@@ -22,7 +22,7 @@ from detrt.graph.passes.lower import lower
 from detrt.graph.passes.processing import add_processing
 from detrt.graph.report import Source
 from detrt.input_shapes import batch_range
-from detrt.options import BuildOptions, validated
+from detrt.options import BuildOptions, ModelOptions, validated
 from detrt.parity import reference_file
 from detrt.parity.candidate import Candidate
 from detrt.parity.check import Standard, check
@@ -63,18 +63,27 @@ def build(
     if options.embed_plugin and options.attention == "portable":
         raise InputError("--embed-plugin cannot be used with --attention portable, which has no plugin")
     shapes = options.min_shapes | options.max_shapes | options.opt_shapes
-    original = open_original(model, options.model, shapes, progress)
+    original = open_original(model, options.model, shapes, progress, options.check.images)
     batch = batch_range(original.inputs, options.min_shapes, options.opt_shapes, options.max_shapes)
     saved = options.reference or _kept_reference(Path(model), original)
     expected = reference_file.load(saved, options.check) if saved else None
+    original = original.with_measured_scaling(options.check.images, progress)
+    if options.end_to_end:
+        original.conventions.require_known("--end-to-end")
     if expected:
-        expected.require_conventions(original.conventions)
+        # An engine that scales the pixels itself can only be checked on data that was scaled in the same way.
+        expected.require_conventions(original.conventions, () if options.end_to_end else ("unknown", "option"))
+        expected = expected.read_as(original.conventions)
     runtime = choose_runtime()
 
     engine = Path(output) if output is not None else build_files.default_engine_name(Path(model), runtime)
     kept_onnx, kept_reference = manifest.kept_files(engine)
     kept = build_files.files_to_keep(engine, original.files[0], saved)
     sources = [*original.files, *filter(None, [saved, options.check.annotations]), *image_files(options.check)]
+    if expected and original.is_compiled and replace(options.model, size=None) != ModelOptions():
+        # A corrected convention goes into the kept files, so that the next build from them has it too.
+        kept = [kept_onnx, kept_reference]
+        sources = [path for path in sources if path.resolve() not in map(Path.resolve, kept)]
     with staged([engine, *kept, Path(f"{engine}.json")], sources) as folder:
         network = run_passes(_open_network(original), ATTENTION_PASSES, progress)
         attention = choose_attention_path(network, runtime, options, progress)
@@ -83,16 +92,15 @@ def build(
             if expected
             else original.standard(options.check, progress)
         )
-        samples, inputs = standard.reference.samples, network.inputs
-        run_passes(
-            network, optimization_passes(options.slim, options.precision, samples.smallest_feeds(inputs)), progress
-        )
+        recorded = standard.reference.conventions.preprocessing
+        feeds = standard.reference.samples.range_feeds(network.inputs, recorded, original.conventions)
+        run_passes(network, optimization_passes(options.slim, options.precision, feeds), progress)
         if kept_onnx in kept:
             write_network(network, folder / kept_onnx.name)
         if kept_reference in kept:
             reference_file.save(standard.reference, folder / kept_reference.name)
         if options.end_to_end:
-            add_processing(network, progress, samples.smallest_feeds(inputs))
+            add_processing(network, progress)
 
         # The graph is checked first, since its failure saves the time of the build and can be traced to a tensor.
         graph = graph_candidate(network, batch, was_slimmed=options.slim and not original.is_compiled)
@@ -182,7 +190,7 @@ def _describe(
     return Manifest(
         format=manifest.FORMAT,
         engine_sha256=manifest.sha256(engine.path),
-        source=report.source,
+        source=replace(report.source, assumed=conventions.still_assumed(report.source.assumed)),
         inputs=network.inputs,
         outputs=network.outputs,
         batch=batch,

@@ -7,6 +7,7 @@ from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from detrt.conventions import Conventions
 from detrt.engine.builder import build_engine
 from detrt.engine.loading import Loadable
 from detrt.engine.runner import engine_candidate
@@ -67,12 +68,13 @@ class CompareResult:
 def compare(model: Model, options: CompareOptions | None = None, progress: Progress = silent) -> CompareResult:
     """Build an engine for each way to run the attention, check each, and time them in turns. No file is kept."""
     options = validated(options or CompareOptions())
-    original = open_original(model, options.model, options.shapes, progress)
+    original = open_original(model, options.model, options.shapes, progress, options.check.images)
     inputs, batch = original.inputs, batch_range(original.inputs, {}, options.shapes, {})
     if find_gpu() is None or (runtime := choose_runtime()).gpu is None:
         raise MachineError(
             "comparing engines needs a GPU and a TensorRT that supports it: detrt doctor says what lacks"
         )
+    original = original.with_measured_scaling(options.check.images, progress)
     stock = original.network()
     standard = original.standard(options.check, progress)
     networks = contending_networks(stock, standard.reference.samples, runtime, options, progress)
@@ -127,7 +129,8 @@ def contending_networks(
     swapped = run_passes(stock.copy(), ATTENTION_PASSES, progress)
 
     def optimize(network: Network, slim: bool) -> Network:
-        feeds = samples.smallest_feeds(network.inputs)
+        conventions = network.conventions or Conventions()
+        feeds = samples.range_feeds(network.inputs, conventions.preprocessing, conventions)
         return run_passes(network, optimization_passes(slim, options.precision, feeds), progress)
 
     ours = cache(partial(optimize, swapped, options.slim))

@@ -34,9 +34,17 @@ class Detector:
     """Finds objects with an engine, an ONNX file or a checkpoint. Close it, or use `with`, to free the GPU at once."""
 
     @out_of_memory_is_named
-    def __init__(self, model: Model, options: DetectOptions | None = None, progress: Progress = silent) -> None:
+    def __init__(
+        self,
+        model: Model,
+        options: DetectOptions | None = None,
+        progress: Progress = silent,
+        *,
+        examples: Sequence[Source] = (),
+    ) -> None:
+        """If the model does not say how its pixels are scaled, eight or more `examples` of images may show it."""
         options = validated(options or DetectOptions())
-        backend, self.description, self.assumed = open_backend(model, options.run, progress)
+        backend, self.description, self.assumed = open_backend(model, options.run, examples, progress)
         self.where, self.threshold = backend.where, options.threshold
         self._pipeline = Pipeline(backend, self.description)
 
@@ -52,7 +60,7 @@ class Detector:
         return self._pipeline.detect(images, self.threshold)
 
     def class_count(self) -> int | None:
-        """None where the model gives labels and its classes have no names."""
+        """None where the model gives labels and nothing shows how many there are."""
         return self._pipeline.class_count()
 
     def close(self) -> None:
@@ -77,14 +85,16 @@ def detect(
     sources = list(list_sources(images))
     pictures = _picture_paths(sources, Path(save)) if save is not None else [None] * len(sources)
     results = []
-    with closing(Detector(model, options, progress)) as detector:
+    with closing(Detector(model, options, progress, examples=sources)) as detector:
         for setting in detector.assumed:
             progress(f"Assumed: {setting}")
         found = counted(detector.stream(sources), len(sources), f"Detecting in {detector.where}", progress)
         for boxes, source, picture in zip(found, sources, pictures, strict=True):
             if picture and not boxes.error:
                 with staged([picture]) as folder:
-                    draw_boxes(read_image(source, boxes.image), boxes).save(folder / picture.name, quality=92)
+                    draw_boxes(read_image(source, boxes.image, detector.description.preprocessing.bits), boxes).save(
+                        folder / picture.name, quality=92
+                    )
             results.append(boxes)
     return results
 

@@ -53,7 +53,9 @@ def evaluate(
     scored = []
     with ExitStack() as opened:
         every_box = DetectOptions(run=options.run, threshold=0)
-        detectors = [opened.enter_context(Detector(model, every_box, progress)) for model in models]
+        detectors = [
+            opened.enter_context(Detector(model, every_box, progress, examples=dataset.files)) for model in models
+        ]
         matches = [
             match_classes(detector.description.class_names, detector.class_count(), dataset.truth, options.match)
             for detector in detectors

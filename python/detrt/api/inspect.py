@@ -8,18 +8,18 @@ from typing import Literal
 
 import onnx_graphsurgeon as gs
 
-from detrt.conventions import Signature
-from detrt.detection.signatures import FAMILIES, family_of
+from detrt.conventions import Conventions, Signature
+from detrt.detection.signatures import signature_by_names
 from detrt.errors import out_of_memory_is_named
 from detrt.graph.compile import ATTENTION_PASSES, read_network, run_passes
 from detrt.graph.operators import FUSED, Attention
 from detrt.graph.passes.attention.swap import original_name
-from detrt.graph.passes.preparation import fix_baked_batch, fix_sizes
 from detrt.graph.report import LeftAlone
 from detrt.options import ModelOptions, Numerics, SwapOptions, validated
 from detrt.progress import Progress, silent
 from detrt.shapes import Shapes
-from detrt.sources.conventions import find_conventions
+from detrt.sources.evidence.readings import NAMED_FAMILIES
+from detrt.sources.onnx_model import prepare_network
 from detrt.tensors import TensorSpec
 
 
@@ -49,6 +49,7 @@ class Inspection:
     inlined: int
     """This many attention layers were swapped for their portable body."""
     refused: list[LeftAlone]
+    conventions: Conventions
 
 
 @out_of_memory_is_named
@@ -58,12 +59,14 @@ def inspect(model: str | os.PathLike[str], shapes: Shapes | None = None, progres
     network = read_network(Path(model)).network
     inputs, outputs, precision = network.inputs, network.declared_outputs, network.precision
     swapped_before = {node.name for node in network.attention_nodes}
-    fix_sizes(network, sizes)
-    fix_baked_batch(network, sizes)
+    prepare_network(network, Path(model), ModelOptions(), sizes)
+    conventions = network.conventions or Conventions()
     run_passes(network, ATTENTION_PASSES, progress)
     attention = [_describe(node, node.name in swapped_before) for node in network.attention_nodes]
-    family = family_of(outputs)
-    signature = find_conventions(network, ModelOptions()).signature or (FAMILIES[family].signature if family else None)
+    signature = signature_by_names(outputs, conventions)
+    family = next(
+        (name for name, known in NAMED_FAMILIES.items() if signature and known.roles() == signature.roles()), None
+    )
     return Inspection(
         network.graph.opset,
         precision,
@@ -74,6 +77,7 @@ def inspect(model: str | os.PathLike[str], shapes: Shapes | None = None, progres
         attention,
         network.inlined_attention,
         network.report.left_alone(),
+        conventions,
     )
 
 

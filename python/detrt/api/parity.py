@@ -28,23 +28,31 @@ def check_parity(
     options, path = validated(options or ParityOptions()), Path(candidate)
     if options.save and options.save.suffix != ".npz":
         raise InputError(f"{options.save}: the name of reference data must end in .npz")
-    subject, stored = open_candidate(path, options, progress)
-    if Path(original).suffix.lower() == ".npz":
-        if replace(options.model, outputs=None, box_format=None) != ModelOptions():
-            raise InputError(f"{original} describes its own model: only --outputs and --box-format can be used with it")
+    subject, stored = opened = open_candidate(path, options, progress)
+    if is_saved := Path(original).suffix.lower() == ".npz":
+        if options.model.without_outputs() != ModelOptions():
+            raise InputError(
+                f"{original} describes its own model: only the options that describe the candidate's outputs apply"
+            )
         standard = Standard(reference_file.load(Path(original), options.check), max_loss=options.check.max_loss)
         sources = [Path(original)]
     else:
         from detrt.sources.original import open_original_of
 
-        source = open_original_of(subject, original, options.model, options.shapes, progress)
+        source = open_original_of(opened, original, options, progress)
         if is_onnx(original) and filecmp.cmp(original, path, shallow=False) and _same_weights(source.files, path):
             raise InputError(f"{path} is the same model as {original}, and a model cannot be its own original")
         standard, sources = source.standard(options.check, progress), source.files
     expected = standard.reference
     if stored:
-        expected.require_conventions(stored)
-    described = replace(expected, conventions=with_options(expected.conventions, options.model))
+        # An option may have corrected a convention since the reference data was recorded.
+        expected.require_conventions(stored, ("unknown", "option") if is_saved else ("unknown",))
+    described = expected
+    if not is_onnx(original):  # The options describe an ONNX original's outputs, and otherwise the candidate's.
+        conventions = with_options(
+            expected.conventions, replace(options.model, class_names=None), subject.runner.inputs
+        )
+        described = replace(expected, conventions=conventions)
     result = check(replace(standard, reference=described), subject, progress)
     if options.save and result.passed:
         inputs = [path, *sources, *filter(None, [options.check.annotations])]

@@ -6,17 +6,17 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from detrt.conventions import Conventions
 from detrt.errors import InputError, out_of_memory_is_named
 from detrt.files import staged
-from detrt.graph.compile import ATTENTION_PASSES, optimization_passes, read_network, run_passes, write_network
+from detrt.graph.compile import ATTENTION_PASSES, optimization_passes, run_passes, write_network
 from detrt.graph.network import Network
 from detrt.graph.passes.lower import lower
-from detrt.graph.passes.preparation import fix_baked_batch, fix_sizes
 from detrt.graph.report import LeftAlone, Refusal
-from detrt.options import CheckOptions, ModelOptions, Numerics, SwapAttention, SwapOptions, validated
+from detrt.options import CheckOptions, Numerics, SwapAttention, SwapOptions, validated
 from detrt.parity.samples import image_files, make_samples
 from detrt.progress import Progress, silent
-from detrt.sources.conventions import find_conventions
+from detrt.sources.original import open_onnx
 from detrt.tensors import Arrays
 
 _GENERATED_PICTURES = 2
@@ -35,6 +35,7 @@ class SwapResult:
     attention: SwapAttention
     refusals: list[Refusal]
     """These say why each rewrite that found a place to apply did not."""
+    conventions: Conventions
 
 
 @out_of_memory_is_named
@@ -49,13 +50,10 @@ def swap(
     A file with nothing to swap is an error, unless a precision is asked for too.
     """
     options, model, output = validated(options or SwapOptions()), Path(model), Path(output)
-    if options.images and options.precision != "fp16":
-        raise InputError("--images needs --precision fp16, since it is for finding overflow")
     samples = CheckOptions(images=options.images) if options.images else CheckOptions(samples=_GENERATED_PICTURES)
-    network, files = read_network(model)
-    with staged([output], [*files, *image_files(samples)]) as folder:
-        fix_sizes(network, options.shapes)
-        fix_baked_batch(network, options.shapes)
+    original = open_onnx(model, options.model, options.shapes, progress, options.images)
+    with staged([output], [*original.files, *image_files(samples)]) as folder:
+        network = original.with_measured_scaling(options.images, progress).network()
         swapped_before = network.attention_count
         run_passes(network, ATTENTION_PASSES, progress)
         if not (network.attention_count or options.precision):
@@ -76,6 +74,7 @@ def swap(
         report.overflowing,
         options.attention,
         report.refusals,
+        network.conventions or Conventions(),
     )
 
 
@@ -88,5 +87,6 @@ def _why_none(network: Network) -> str:
 
 
 def _feeds(network: Network, samples: CheckOptions) -> Iterator[Arrays]:
-    preprocessing = find_conventions(network, ModelOptions()).preprocessing
-    yield from make_samples(network.inputs, preprocessing, samples, views=1).smallest_feeds(network.inputs)
+    conventions = network.conventions or Conventions()
+    made = make_samples(network.inputs, conventions.preprocessing, samples, views=1)
+    yield from made.range_feeds(network.inputs, conventions.preprocessing, conventions)

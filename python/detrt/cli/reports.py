@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING
 
+from detrt.conventions import SCALINGS, Conventions
+
 if TYPE_CHECKING:
     from detrt.graph.report import LeftAlone
     from detrt.parity.results import Check
@@ -15,6 +17,36 @@ NOTHING_SWAPPED = "No attention was swapped, so the model needs no plugin."
 
 def assumed(settings: Iterable[str]) -> Iterator[str]:
     return (f"Assumed: {setting}" for setting in settings)
+
+
+def conventions(known: Conventions) -> Iterator[str]:
+    """Say how images go in and how outputs are read, with the source of each convention."""
+    pixels, signature = known.preprocessing, known.signature
+    named = (name for name, values in SCALINGS.items() if all(getattr(pixels, k) == v for k, v in values.items()))
+    numbers = f"pixel * {pixels.scale:.6g}, less {_numbers(pixels.mean)}, over {_numbers(pixels.std)}"
+    inputs = {
+        "channels": pixels.channels.upper(),
+        "mean": f"scaled as {next(named, numbers)}",
+        "resize": "stretched" if pixels.resize == "stretch" else "padded",
+        "resample": pixels.resample + ("" if pixels.antialias else " without antialiasing"),
+    }
+    outputs = {"scores": f"{known.scores} scores"} if signature is None or signature.logits else {}
+    if signature:
+        frame = "" if signature.frame == (1, 1) else f" in a frame of {signature.frame[1]:g}x{signature.frame[0]:g}"
+        rows = f", rows of {','.join(signature.columns)}" if signature.columns else ""
+        outputs["signature"] = f"{signature.box_format} boxes{frame}{rows}"
+    for title, settings in (("Pixels", inputs), ("Outputs", outputs)):
+        by_origin: dict[str, list[str]] = {}
+        for name, words in settings.items():
+            if known.origins.get(name, "unknown") != "unknown":
+                by_origin.setdefault(known.origins[name], []).append(words)
+        if by_origin:
+            yield f"{title}: " + "; ".join(f"{', '.join(words)} ({origin})" for origin, words in by_origin.items())
+    yield from (f"Unknown: {question}" for question in known.unknown())
+
+
+def _numbers(values: Iterable[float]) -> str:
+    return ",".join(f"{value:g}" for value in values)
 
 
 def left_alone(sites: Iterable[LeftAlone]) -> Iterator[str]:

@@ -45,7 +45,8 @@ def decode(
         (array < np.inf if name == signature.logits else np.isfinite(array)).all() for name, array in outputs.items()
     ):
         raise InputError(f"the model gives NaN or inf for {image}: compare it with its original, with detrt parity")
-    queries = len(next(iter(outputs.values())))
+    if not (queries := len(next(iter(outputs.values())))):
+        return Boxes(image)
     if signature.logits and conventions.scores == "sigmoid" and 0 < threshold < 1:
         # Scoring only the queries that can pass is most of the saving on the host.
         logits = outputs[signature.logits]
@@ -63,5 +64,5 @@ def decode(
         (detections.boxes[:count] * (placement.extent * 2)).astype(np.float32),
         detections.scores[:count, 0].astype(np.float32),
         class_id,
-        [names[i] if 0 <= i < len(names) else str(i) for i in class_id.tolist()],
+        [(names[i] if 0 <= i < len(names) else "") or str(i) for i in class_id.tolist()],
     )

@@ -1,7 +1,7 @@
-"""A progress bar for work on many items."""
+"""Working on many items: a progress bar, and an even sample."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from detrt.progress import Progress
@@ -21,3 +21,9 @@ def counted(items: Iterable[Item], total: int, what: str, progress: Progress) ->
         if (percent := 100 * done // total) > shown and time.monotonic() - shown_at >= _SECONDS_APART:
             shown, shown_at = percent, time.monotonic()
             progress(f"{what} [{'#' * (_WIDTH * done // total):-<{_WIDTH}}] {done} of {total}")
+
+
+def spread(files: Sequence[Item], count: int) -> list[Item]:
+    """Take files from all over a list, since neighbours are often frames of one video or pictures of one class."""
+    count = min(count, len(files))
+    return [files[number * len(files) // count] for number in range(count)]

@@ -1,6 +1,7 @@
 """Filling one image's row of a detector's inputs."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,16 +9,19 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from detrt.conventions import Preprocessing
+from detrt.conventions import Preprocessing, SizeOrder
 from detrt.detection.resizing import fitted_size, preprocess_into
 from detrt.errors import InputError
 from detrt.shapes import format_shape
-from detrt.tensors import TensorSpec, input_roles, require_image
+from detrt.tensors import Arrays, TensorSpec, input_roles, require_image
+
+_RESIZED_SHAPE, _SCALE_FACTOR = "im_shape", "scale_factor"
+"""PaddleDetection's models take these two in place of the image's size, each with its height first."""
 
 
 @dataclass(frozen=True)
 class Placement:
-    """The width and height that the model's whole input covers, in the image's own pixels."""
+    """The width and height that the model's boxes are fractions of, in the image's own pixels."""
 
     extent: tuple[float, float]
 
@@ -26,14 +30,42 @@ class Placement:
         return round(self.extent[0]), round(self.extent[1])
 
 
+def size_inputs(inputs: Mapping[str, TensorSpec], extents: Sequence[tuple[int, int]], order: SizeOrder) -> Arrays:
+    """Return the inputs that tell a model the size of each image. The `extents` are widths and heights."""
+    sizes, arrays = np.array(extents), {}
+    for name in (name for name, role in input_roles(inputs).items() if role == "sizes"):
+        values = sizes if order == "wh" else sizes[:, ::-1]
+        if name in (_RESIZED_SHAPE, _SCALE_FACTOR) and _SCALE_FACTOR in inputs:
+            resized = np.broadcast_to(np.array(require_image(inputs, name)[1].size), sizes.shape)
+            values = resized if name == _RESIZED_SHAPE else resized / sizes[:, ::-1]
+        arrays[name] = values.astype(inputs[name].dtype)
+    return arrays
+
+
+def fill_mask(mask: NDArray[Any], covered: tuple[int, int], size: tuple[int, ...]) -> None:
+    """Mark the `covered` width and height of an input of this height and width. The mask may be coarser than it."""
+    rows, columns = (
+        math.ceil(side * part / whole) for side, part, whole in zip(mask.shape, covered[::-1], size, strict=True)
+    )
+    mask[:rows, :columns] = 1
+    mask[rows:] = mask[:, columns:] = 0
+
+
+def can_feed(inputs: Mapping[str, TensorSpec]) -> bool:
+    """Tell whether an image is all that it takes to fill a model's inputs."""
+    roles = input_roles(inputs).values()
+    return "image" in roles and "other" not in roles
+
+
 class Feeder:
-    """Knows an image input, an input of image sizes as width and height, and a mask of real pixels."""
+    """Knows an image input, inputs of the image's size, and a mask of real pixels."""
 
     def __init__(self, inputs: Mapping[str, TensorSpec], preprocessing: Preprocessing) -> None:
         self._inputs, self._preprocessing = inputs, preprocessing
         roles = input_roles(inputs)
-        self._sizes = [name for name, role in roles.items() if role == "sizes"]
-        if "image" not in roles.values() or "other" in roles.values():
+        self._masks = [name for name, role in roles.items() if role == "mask"]
+        self._has_sizes = "sizes" in roles.values()
+        if not can_feed(inputs):
             listed = ", ".join(f"{name}:{format_shape(spec.shape)}" for name, spec in inputs.items())
             raise InputError(
                 f"the inputs ({listed}) are not a whole detector's: an image of one or three channels, "
@@ -42,7 +74,7 @@ class Feeder:
         self._image, self._layout = require_image(inputs, "detecting")
 
     def clear(self, arrays: Mapping[str, NDArray[Any]]) -> None:
-        """Give new arrays values that a model can run on. A mask keeps them."""
+        """Give new arrays values that a model can run on."""
         for name in self._inputs:
             arrays[name].fill(name != self._image)
 
@@ -51,7 +83,12 @@ class Feeder:
         preprocess_into(planes, image, self._preprocessing)
         _, height, width = planes.shape
         covered = fitted_size(image.size, (height, width), self._preprocessing)
-        placement = Placement((image.width * width / covered[0], image.height * height / covered[1]))
-        for name in self._sizes:
-            arrays[name][row] = np.array(placement.rounded)
+        for name in self._masks:
+            fill_mask(arrays[name][row], covered, (height, width))
+        # A model that is given a mask leaves the padding out, and any other takes it for a part of the image.
+        whole = image.width * width / covered[0], image.height * height / covered[1]
+        placement = Placement(image.size if self._masks else whole)
+        if self._has_sizes:
+            for name, values in size_inputs(self._inputs, [placement.rounded], self._preprocessing.sizes).items():
+                arrays[name][row] = values[0]
         return placement

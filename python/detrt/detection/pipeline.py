@@ -17,10 +17,10 @@ from detrt.conventions import Conventions, Signature
 from detrt.detection.boxes import Boxes, decode
 from detrt.detection.feeding import Feeder, Placement
 from detrt.detection.images import Source, find_images, read_image
-from detrt.detection.signatures import read, recognize
+from detrt.detection.signatures import read, recognize, split_images
 from detrt.errors import InputError
 from detrt.shapes import BatchRange
-from detrt.tensors import Arrays, TensorSpec
+from detrt.tensors import Arrays, TensorSpec, smallest_batch
 
 Images = Source | Iterable[Source]
 
@@ -41,6 +41,18 @@ class Backend:
     run: Callable[[Arrays], Arrays]
     """Runs the model on the leading rows of arrays from `allocate`. The next call may overwrite the results."""
     close: Callable[[], None]
+
+    @classmethod
+    def on_cpu(
+        cls, where: str, inputs: Mapping[str, TensorSpec], run: Callable[[Arrays], Arrays], batch: int | None = None
+    ) -> "Backend":
+        """Its buffers are plain arrays, and it has nothing to close. The default `batch` is the smallest."""
+        least = smallest_batch(inputs)
+
+        def allocate(size: int) -> Arrays:
+            return {name: spec.empty(size) for name, spec in inputs.items()}
+
+        return cls(where, inputs, BatchRange(least, batch or least, batch or least), allocate, run, lambda: None)
 
 
 def list_sources(images: Images) -> Iterator[Source]:
@@ -109,15 +121,15 @@ class Pipeline:
                 self._free_buffers.append(batch.buffers)
 
     def class_count(self) -> int | None:
-        """Return the number of classes, or None if the model outputs labels and its classes have no names."""
-        buffers = self._take_buffers()
+        """Return the number of classes, or None if the model outputs labels and nothing shows how many there are."""
+        buffers, conventions = self._take_buffers(), self._conventions
         with self._lock:
-            outputs, signature = self._run(buffers, 1)
-            detections = read({name: array[0] for name, array in outputs.items()}, signature, (1, 1), self._conventions)
+            images, signature = self._run(buffers, 1)
+            detections = read(images[0], signature, (1, 1), conventions)
         self._free_buffers.append(buffers)
         if detections.labels is None:
             return detections.scores.shape[1]
-        return len(self._conventions.class_names or ()) or None
+        return conventions.class_count or len(conventions.class_names or ()) or None
 
     def _require_open(self) -> None:
         if self._closed:
@@ -139,7 +151,9 @@ class Pipeline:
 
         def fill(row: int) -> Placement:
             self._require_open()
-            return self._feeder.fill(buffers, row, read_image(chunk[row][1], names[row]))
+            return self._feeder.fill(
+                buffers, row, read_image(chunk[row][1], names[row], self._conventions.preprocessing.bits)
+            )
 
         with self._lock:  # Holding the lock keeps `close` from stopping the threads or freeing the buffers meanwhile.
             self._require_open()
@@ -152,25 +166,24 @@ class Pipeline:
                 only_row.set_exception(error)
             return _Batch(buffers, names, [only_row])
 
-    def _run(self, buffers: Arrays, image_count: int) -> tuple[Arrays, Signature]:
-        """Run the model, and return the outputs that hold the detections. The caller holds the lock."""
+    def _run(self, buffers: Arrays, image_count: int) -> tuple[list[Arrays], Signature]:
+        """Run the model, and return the outputs that hold each image's detections. The caller holds the lock."""
         self._require_open()
         batch = max(image_count, self._backend.batch.min)
         outputs = self._backend.run({name: array[:batch] for name, array in buffers.items()})
         self._signature = self._signature or recognize(outputs, self._conventions)
-        return {name: outputs[name] for name in self._signature.roles().values()}, self._signature
+        return split_images(outputs, self._signature, batch), self._signature
 
     def _finish(self, batch: _Batch, threshold: float) -> list[Boxes]:
         """Wait for a batch's images and run it. The outputs for an image that could not be read are dropped."""
         errors = [row.exception() for row in batch.rows]
         results = []
         with self._lock:
-            outputs, signature = self._run(batch.buffers, len(batch.rows))
+            images, signature = self._run(batch.buffers, len(batch.rows))
             for row, (name, error) in enumerate(zip(batch.names, errors, strict=True)):
                 if isinstance(error, InputError):
                     results.append(Boxes(name, error=str(error)))
                 else:
-                    row_outputs = {output: array[row] for output, array in outputs.items()}
                     placement = batch.rows[row].result()
-                    results.append(decode(name, row_outputs, placement, signature, self._conventions, threshold))
+                    results.append(decode(name, images[row], placement, signature, self._conventions, threshold))
         return results

@@ -1,28 +1,27 @@
 """Reading detections out of the outputs that each family of exports has."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit, softmax
 
-from detrt.conventions import Conventions, Preprocessing, Signature
+from detrt.conventions import Column, Conventions, Signature
 from detrt.errors import InputError
 from detrt.shapes import Shape, format_shape
+from detrt.tensors import Arrays
 
-_IMAGENET = Preprocessing(mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))
 FAMILIES = {
-    "detrt": Conventions(signature=Signature(logits="pred_logits", boxes="pred_boxes")),
-    "transformers": Conventions(signature=Signature(logits="logits", boxes="pred_boxes")),
-    "rfdetr": Conventions(_IMAGENET, signature=Signature(logits="labels", boxes="dets")),
-    "upstream": Conventions(
-        signature=Signature(labels="labels", boxes="boxes", scores="scores", box_format="xyxy-pixels")
-    ),
-    "ultralytics": Conventions(signature=Signature(rows="output0")),
+    "detrt": Signature(logits="pred_logits", boxes="pred_boxes"),
+    "transformers": Signature(logits="logits", boxes="pred_boxes"),
+    "rfdetr": Signature(logits="labels", boxes="dets"),
+    "upstream": Signature(labels="labels", boxes="boxes", scores="scores", box_format="xyxy-pixels"),
+    "ultralytics": Signature(rows="output0"),
 }
-"""The conventions of each project's exports, which are known by the names of their outputs."""
+"""These projects' exports are known by the names of their outputs."""
 
 _LABELLED_ROW = 6
 
@@ -55,60 +54,99 @@ class Detections:
         return Detections(self.boxes[rows], self.scores[rows, columns, None], labels)
 
 
-def has_labels(rows: NDArray[Any]) -> bool:
-    """Tell whether rows end in a score and a label. Two classes' scores are as wide, but are not whole numbers."""
-    return rows.shape[-1] == _LABELLED_ROW and not (rows[..., -1] % 1).any()
+def column_slices(columns: Iterable[Column], width: int) -> dict[str, slice]:
+    """Say which of a row's `width` numbers hold the boxes, the scores and the labels."""
+    slices, start = {}, 0
+    for column in columns:
+        count = {"box": 4, "scores": width - 4}.get(column, 1)
+        slices[{"box": "boxes", "label": "labels"}.get(column, "scores")] = slice(start, start + count)
+        start += count
+    return slices
+
+
+def _usual_columns(rows: NDArray[Any], signature: Signature) -> tuple[Column, ...]:
+    """These are for rows that nothing describes. Two classes' scores are as wide as a score and a label."""
+    if signature.labels:
+        return "box", "score"
+    has_labels = rows.shape[-1] == _LABELLED_ROW and not (rows[..., -1] % 1).any()
+    return ("box", "score", "label") if has_labels else ("box", "scores")
+
+
+def by_role(outputs: Mapping[str, NDArray[Any]], signature: Signature) -> Arrays:
+    """Return the outputs under the names of their roles, with rows cut into boxes, scores and labels."""
+    arrays = {role: outputs[name].astype(np.float64) for role, name in signature.roles().items() if role != "counts"}
+    if (rows := arrays.pop("rows", None)) is not None:
+        slices = column_slices(signature.columns or _usual_columns(rows, signature), rows.shape[-1])
+        arrays |= {role: rows[..., columns] for role, columns in slices.items()}
+    return arrays
 
 
 def read(
     outputs: Mapping[str, NDArray[Any]], signature: Signature, size: tuple[int, int], conventions: Conventions
 ) -> Detections:
     """`outputs` are one image's, and `size` is its width and height."""
-    arrays = {role: outputs[name].astype(np.float64) for role, name in signature.roles().items()}
-    rows = arrays.get("rows")
-    boxes = (arrays["boxes"] if rows is None else rows[:, :4]).reshape(-1, 4)
-    if signature.box_format == "cxcywh":
+    arrays, background = by_role(outputs, signature), conventions.background_class
+    boxes = arrays["boxes"].reshape(-1, 4)
+    if signature.has_centres:
         boxes = np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2])
-    elif signature.box_format == "xyxy-pixels":
-        boxes = boxes / (size * 2)
-    if rows is not None:
-        if has_labels(rows):
-            return Detections(boxes, rows[:, 4:5], rows[:, 5])
-        return Detections(boxes, rows[:, 4:], one_class=True)
+    boxes = boxes / ((size if signature.in_image_pixels else signature.frame) * 2)
     if "labels" in arrays:
-        return Detections(boxes, arrays["scores"].reshape(-1, 1), arrays["labels"].ravel())
+        scores, labels = arrays["scores"].reshape(-1, 1), arrays["labels"].ravel()
+        if (label := background_label(conventions)) is not None:
+            scores = np.where(labels[:, None] == label, 0, scores)
+        return Detections(boxes, scores, labels)
     table = arrays["logits" if signature.logits else "scores"]
-    table = table.reshape(-1, table.shape[-1])
-    if not signature.logits:
-        return Detections(boxes, table)
-    if conventions.scores == "softmax":
-        return Detections(boxes, softmax(table, axis=1)[:, :-1], one_class=True)
-    return Detections(boxes, expit(table))
+    table, is_softmax = table.reshape(-1, table.shape[-1]), bool(signature.logits) and conventions.scores == "softmax"
+    if signature.logits:
+        table = softmax(table, axis=1) if is_softmax else expit(table)
+    if background == "first":
+        table[:, 0] = 0  # The column stays, so that the classes keep their ids.
+    return Detections(boxes, table[:, :-1] if background == "last" else table, None, is_softmax or bool(signature.rows))
+
+
+def background_label(conventions: Conventions) -> int | None:
+    """Return the label that means "no object" in a model that gives labels, if the user has said that one does."""
+    if conventions.background == "last" and conventions.class_count:
+        return conventions.class_count - 1
+    return 0 if conventions.background == "first" else None
+
+
+def is_flat(shapes: Mapping[str, Shape], signature: Signature) -> bool:
+    """Tell whether the outputs list the whole batch's detections, with no batch axis."""
+    return len(shapes[signature.rows or signature.boxes or ""]) == 2
+
+
+def split_images(outputs: Mapping[str, NDArray[Any]], signature: Signature, batch: int) -> list[Arrays]:
+    """Return the outputs that hold each image's detections, with no batch axis."""
+    names = [name for role, name in signature.roles().items() if role != "counts"]
+    if not is_flat({name: outputs[name].shape for name in names}, signature):
+        return [{name: outputs[name][image] for name in names} for image in range(batch)]
+    if batch > 1 and not signature.counts:
+        raise InputError(f"{names[0]} has no batch axis, and no output counts each image's rows: use a batch of 1")
+    counts = outputs[signature.counts].ravel() if signature.counts else [len(outputs[names[0]])]
+    ends = np.cumsum(counts, dtype=np.intp)
+    return [{name: outputs[name][start:end] for name in names} for start, end in pairwise([0, *ends])]
 
 
 def read_batch(
-    outputs: Mapping[str, NDArray[Any]], sizes: Iterable[tuple[int, int]], conventions: Conventions
+    outputs: Mapping[str, NDArray[Any]], sizes: Sequence[tuple[int, int]], conventions: Conventions
 ) -> list[Detections]:
     """Read each image's detections out of a batch of outputs. `sizes` has each image's width and height."""
     signature = recognize(outputs, conventions)
-    names = list(signature.roles().values())
-    rows = zip(*(outputs[name] for name in names), strict=True)
-    return [
-        read(dict(zip(names, row, strict=True)), signature, size, conventions)
-        for row, size in zip(rows, sizes, strict=False)
-    ]
+    images = zip(split_images(outputs, signature, len(sizes)), sizes, strict=False)
+    return [read(image, signature, size, conventions) for image, size in images]
 
 
 def family_of(names: Collection[str]) -> str | None:
     """Name the project whose exports have these outputs."""
-    return next((f for f, known in FAMILIES.items() if known.signature and known.signature.is_among(names)), None)
+    return next((f for f, known in FAMILIES.items() if known.is_among(names)), None)
 
 
 def signature_by_names(names: Collection[str], conventions: Conventions) -> Signature | None:
     """Return the stated signature if the outputs have its names, or else a family's, if they have those."""
     if conventions.signature and conventions.signature.is_among(names):
         return conventions.signature
-    return FAMILIES[family].signature if (family := family_of(names)) else None
+    return FAMILIES[family] if (family := family_of(names)) else None
 
 
 def recognize(outputs: Mapping[str, NDArray[Any]], conventions: Conventions) -> Signature:
@@ -122,21 +160,26 @@ def recognize_shapes(shapes: Mapping[str, Shape], conventions: Conventions) -> S
     if (signature := signature_by_names(shapes, conventions)) is None:
         raise InputError(
             f"the outputs ({listed}) are of no known family, so detections cannot be read from them. Describe them "
-            "with --outputs logits=NAME,boxes=NAME or the like, "
-            "and where needed --box-format, --scores, --mean and --std"
+            "with --outputs logits=NAME,boxes=NAME or the like"
         )
-    roles = {role: shapes[name] for role, name in signature.roles().items()}
-    *queries, width = roles.pop("rows" if signature.rows else "boxes")
-    boxes_fit = len(queries) == 2 and width > 4 if signature.rows else len(queries) >= 2 and width == 4
-    others_fit = all(
-        list(shape if role == "labels" or (role == "scores" and signature.labels) else shape[:-1]) == queries
-        for role, shape in roles.items()
-    )
-    # After NMS there may be no boxes, but there is always a class.
-    has_classes = bool(signature.labels) or all(shape[-1:] != (0,) for shape in roles.values())
-    if not (boxes_fit and others_fit and has_classes):
+    if not fits(shapes, signature):
         described = ",".join(f"{role}={name}" for role, name in signature.roles().items())
-        advice = "each needs a batch axis and then a row for each box"
+        advice = "each needs a row for each box"
         advice = advice if conventions.origins.get("signature") == "option" else "describe them with --outputs"
         raise InputError(f"the outputs ({listed}) do not have the shapes of {described}: {advice}")
     return signature
+
+
+def fits(shapes: Mapping[str, Shape], signature: Signature) -> bool:
+    """Tell whether outputs of these shapes can have the signature's roles."""
+    roles = {role: shapes[name] for role, name in signature.roles().items() if role != "counts"}
+    *queries, width = roles.pop("rows" if signature.rows else "boxes") or (0,)
+    if signature.rows:
+        columns = signature.columns or (("box", "score") if signature.labels else ("box", "scores"))
+        boxes_fit = len(queries) in (1, 2) and width > 4 and (width == len(columns) + 3 or "scores" in columns)
+    else:
+        boxes_fit = len(queries) >= 1 and width == 4
+    if signature.labels:
+        return boxes_fit and all(list(shape) in (queries, [*queries, 1]) for shape in roles.values())
+    # After NMS there may be no boxes, but there is always a class.
+    return boxes_fit and all(list(shape[:-1]) == queries and shape[-1] > 0 for shape in roles.values())

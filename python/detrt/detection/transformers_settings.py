@@ -92,9 +92,10 @@ class FolderSettings(NamedTuple):
 
 
 def read_folder_settings(folder: Path) -> FolderSettings:
-    """The folder must have a configuration. Without a processor's file, the pixels follow the model's family."""
+    """Without a processor's file, the pixels follow the model's family."""
     config, path = _validate(_Config, _read(folder / CONFIG), folder / CONFIG), folder / PROCESSOR
-    stored = _read(path) if path.exists() else {}
+    if not (stored := _read(path)) and config.model_type not in _MODEL_TYPES:
+        return FolderSettings(Conventions(), None, [])
     kind = str(stored.get("image_processor_type") or stored.get("feature_extractor_type") or "")
     kind = kind.partition("ImageProcessor")[0].partition("FeatureExtractor")[0] or _MODEL_TYPES.get(
         config.model_type, ""
@@ -160,7 +161,7 @@ class _Object(BaseModel, extra="allow"):
 
 
 def _read(path: Path) -> dict[str, Any]:
-    return _validate(_Object, read_settings(path), path).model_dump()
+    return _validate(_Object, read_settings(path), path).model_dump() if path.exists() else {}
 
 
 def _validate(kind: type[_Settings], stored: str | dict[str, Any], path: Path) -> _Settings:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from detrt.conventions import Conventions
 from detrt.detection.categories import match_classes
+from detrt.detection.counting import spread
 from detrt.detection.evaluation import open_dataset, score_detector
 from detrt.detection.pipeline import Backend, Pipeline
 from detrt.errors import InputError
@@ -14,10 +15,8 @@ from detrt.options import CheckOptions
 from detrt.parity.candidate import Candidate
 from detrt.parity.results import Scoring
 from detrt.parity.runner import Runner, quiet_polygraphy
-from detrt.parity.samples import spread
 from detrt.progress import Progress
-from detrt.shapes import BatchRange
-from detrt.tensors import Arrays, smallest_batch
+from detrt.tensors import smallest_batch
 
 
 class AnnotatedImages:
@@ -26,6 +25,7 @@ class AnnotatedImages:
     def __init__(self, original: Runner, conventions: Conventions, options: CheckOptions, progress: Progress) -> None:
         if options.annotations is None or options.images is None:
             raise InputError("--annotations needs --images, the folder of the annotated images")
+        conventions.require_known("--annotations")
         self._name, self._conventions, self._progress = readable(options.annotations), conventions, progress
         self._dataset = open_dataset(options.annotations, options.images, progress)
         if options.samples:
@@ -52,9 +52,6 @@ class AnnotatedImages:
 
 @contextmanager
 def _pipeline(runner: Runner, batch: int, conventions: Conventions) -> Iterator[Pipeline]:
-    def allocate(size: int) -> Arrays:
-        return {name: spec.empty(size) for name, spec in runner.inputs.items()}
-
-    backend = Backend(runner.name, runner.inputs, BatchRange(batch, batch, batch), allocate, runner.infer, lambda: None)
+    backend = Backend.on_cpu(runner.name, runner.inputs, runner.infer, batch)
     with quiet_polygraphy(), runner, closing(Pipeline(backend, conventions)) as pipeline:
         yield pipeline

@@ -98,8 +98,12 @@ def _noise(reference: Reference, candidate: Candidate, progress: Progress) -> Ev
         return None
     samples = reference.samples.for_inputs(candidate.runner.inputs, reference.conventions.preprocessing)
     try:
-        exact = record_outputs(candidate.graph.using("exact"), samples, "Running the graph exactly", progress)
-        dithered = record_outputs(candidate.graph.using("dithered"), samples, "Measuring rounding noise", progress)
+        exact = record_outputs(
+            candidate.graph.using("exact"), samples, "Running the graph exactly", progress, candidate.signature
+        )
+        dithered = record_outputs(
+            candidate.graph.using("dithered"), samples, "Measuring rounding noise", progress, candidate.signature
+        )
     except RunError:
         return None
     conventions = replace(reference.conventions, signature=candidate.signature or reference.conventions.signature)

@@ -89,8 +89,10 @@ class Comparer:
     def _batch_fault(self, slot: Slot, outputs: Arrays) -> str | None:
         """Find an output of detections that could not be cut into one part for each image."""
         signature = signature_by_names(self._names, self._conventions)
-        for name in signature.roles().values() if signature and slot.batch > 1 else ():
-            if name not in outputs or outputs[name].shape[:1] != (1,):
+        if signature is None or slot.batch == 1:
+            return None
+        for name in signature.roles().values():
+            if name not in outputs or (outputs[name].shape[:1] != (1,) and not signature.counts):
                 return f"{name} does not have a row for each image"
         return None
 

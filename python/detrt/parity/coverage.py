@@ -47,6 +47,11 @@ def measure_coverage(reference: Reference, noise: Evidence | None, scoring: Scor
     shortfalls = list(_too_little(samples, different, len(detected), steady, sees_all_classes=classes >= all_classes))
     needs_images = bool(shortfalls)
     shortfalls += [] if reference.is_true_original else [_NOT_THE_ORIGINAL]
+    if reference.conventions.is_unknown("signature", "scores"):
+        shortfalls.append(
+            "Nothing shows what the outputs hold, so they may have been misread. "
+            "Describe them with --scores, --columns, --box-format or --box-frame."
+        )
     if scoring and scoring.original < _LEAST_AP:
         shortfalls.append(
             f"The original's AP is only {scoring.original:.2f}, so it has none to lose. See that the annotations are "

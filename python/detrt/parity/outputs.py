@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from detrt.conventions import Conventions, Signature
-from detrt.detection.signatures import Detections, read, recognize, signature_by_names
+from detrt.detection.signatures import Detections, is_flat, read, recognize, signature_by_names, split_images
 from detrt.shapes import Shape
 from detrt.tensors import Arrays
 
@@ -27,13 +27,18 @@ def batch_axes(outputs: Arrays, size: int, rolled: Arrays | None = None) -> dict
     return axes
 
 
-def split_batch(outputs: Arrays, size: int, axes: Mapping[str, int | None]) -> list[Arrays]:
+def split_batch(
+    outputs: Arrays, size: int, axes: Mapping[str, int | None], signature: Signature | None = None
+) -> list[Arrays]:
     """Return each image's outputs, as a batch of one would give them. One with no batch axis is given to all whole."""
     parts = {}
     for name, array in outputs.items():
         axis = axes[name]
         parts[name] = [array] * size if axis is None or array.shape[axis] != size else np.split(array, size, axis)
-    return [{name: parts[name][place] for name in parts} for place in range(size)]
+    images = [{name: parts[name][place] for name in parts} for place in range(size)]
+    if signature and signature.counts and is_flat({name: array.shape for name, array in outputs.items()}, signature):
+        return [image | rows for image, rows in zip(images, split_images(outputs, signature, size), strict=True)]
+    return images
 
 
 def split_like(outputs: Arrays, images: Sequence[int], recorded: Sequence[Arrays]) -> list[Arrays]:
@@ -86,7 +91,7 @@ def read_outputs(outputs: Arrays, size: tuple[int, int], conventions: Convention
     signature = recognize(outputs, conventions)
     names = signature.roles().values()
     with np.errstate(invalid="ignore"):  # Rows of padding may be infinite.
-        detections = read({name: outputs[name][0] for name in names}, signature, size, conventions)
+        detections = read(split_images(outputs, signature, 1)[0], signature, size, conventions)
     return ImageOutputs(signature, detections, {name: array for name, array in outputs.items() if name not in names})
 
 

@@ -1,11 +1,11 @@
 """Reference data: inputs, and what the original gave for them. It checks an engine on a machine without torch."""
 
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from detrt.conventions import Conventions
+from detrt.conventions import PIXEL_SETTINGS, Conventions, Origin, Signature
 from detrt.detection.counting import counted
 from detrt.errors import InputError
 from detrt.parity.outputs import batch_axes, split_batch
@@ -30,17 +30,32 @@ class Reference:
     dithered: list[Arrays] | None
     """These are the same with dithered weights, to show how much rounding disturbs the model. Format 1 has none."""
 
-    def require_conventions(self, candidate: Conventions) -> None:
-        """Both sides of a check get the same tensors, so it cannot see that they prepare or read them differently."""
-        for name in ("preprocessing", "scores"):
-            if (ours := getattr(candidate, name)) != (theirs := getattr(self.conventions, name)):
+    def read_as(self, model: Conventions) -> "Reference":
+        """Return it with its outputs read by a model's conventions. Its inputs stay as they were prepared."""
+        mine, same_outputs = self.conventions, not model.signature or model.signature.is_among(self.outputs[0])
+        origins = model.origins | {name: mine.origins[name] for name in PIXEL_SETTINGS if name in mine.origins}
+        signature = model.signature if same_outputs else mine.signature
+        return replace(
+            self, conventions=replace(model, preprocessing=mine.preprocessing, signature=signature, origins=origins)
+        )
+
+    def require_conventions(self, candidate: Conventions, excused: tuple[Origin, ...] = ("unknown",)) -> None:
+        """Both sides of a check get the same tensors, so it cannot see that they prepare or read them differently.
+
+        A convention may differ if the candidate has it from one of the `excused` origins.
+        """
+        for name in (*PIXEL_SETTINGS, "scores"):
+            ours, theirs = candidate.value_of(name), self.conventions.value_of(name)
+            if ours != theirs and candidate.origins.get(name) not in excused:
                 raise InputError(
-                    f"the two sides describe their {name} differently: {ours} here, and {theirs} for {self.original}. "
-                    "Make them agree with --mean, --std or --scores"
+                    f"the two sides differ in their {name}: {ours} here, and {theirs} for {self.original}. "
+                    f"Give both the same {'--scaling' if name == 'scale' else '--' + name}, from the original model"
                 )
 
 
-def record_outputs(runner: Runner, samples: Samples, step: str, progress: Progress) -> list[Arrays]:
+def record_outputs(
+    runner: Runner, samples: Samples, step: str, progress: Progress, signature: Signature | None = None
+) -> list[Arrays]:
     """Run one image at a time where the model allows it, so that no result depends on another image."""
     size = smallest_batch(runner.inputs)
     batches = samples.batches(size)
@@ -51,5 +66,5 @@ def record_outputs(runner: Runner, samples: Samples, step: str, progress: Progre
         results = list(counted(running, len(batches + probes), step, progress))
     rolled = results.pop() if probes else None
     axes = batch_axes(results[0], size, rolled)
-    parts = (split_batch(outputs, size, axes) for outputs in results)
+    parts = (split_batch(outputs, size, axes, signature) for outputs in results)
     return [image for batch in parts for image in batch][: len(samples)]

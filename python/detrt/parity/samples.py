@@ -4,15 +4,17 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from detrt.conventions import Preprocessing
+from detrt.conventions import Conventions, Preprocessing
+from detrt.detection.counting import spread
+from detrt.detection.feeding import fill_mask, size_inputs
 from detrt.detection.images import find_images, read_image
-from detrt.detection.resizing import preprocess_into
+from detrt.detection.resizing import fitted_size, mean_and_std, preprocess_into
 from detrt.detection.scenes import draw_scene
 from detrt.errors import InputError
 from detrt.files import readable
@@ -43,8 +45,6 @@ _LEAST_SIDE = 32
 _SEED = 7
 _MASKED_SHARE = 0.2
 _PIXEL_ERROR = 0.2
-
-_Item = TypeVar("_Item")
 
 
 @dataclass(frozen=True)
@@ -92,9 +92,24 @@ class Samples:
         """Yield all samples for a model with these inputs, in the smallest batches that it takes."""
         return map(self.for_inputs(inputs).feeds, self.batches(smallest_batch(inputs)))
 
+    def range_feeds(
+        self, inputs: Mapping[str, TensorSpec], recorded: Preprocessing, conventions: Conventions
+    ) -> Iterator[Arrays]:
+        """Yield the samples as the model may get them in use, to find how large its tensors grow.
+
+        They were scaled as `recorded`. If the model's own scaling is unknown, they come in each usual one.
+        """
+        image = image_input(inputs)
+        for scaling in conventions.likely_scalings():
+            for feeds in self.smallest_feeds(inputs):
+                if image and feeds[image].dtype.kind == "f" and scaling != recorded:
+                    feeds[image] = _rescaled(feeds[image], recorded, scaling)
+                yield feeds
+
     def for_inputs(self, inputs: Mapping[str, TensorSpec], preprocessing: Preprocessing | None = None) -> "Samples":
         """Return the samples under another model's names, types and layout. They went through `preprocessing`."""
-        batched, shared, roles = {}, {}, input_roles(inputs)
+        batched, shared, roles, preprocessing = {}, {}, input_roles(inputs), preprocessing or Preprocessing()
+        sizes = size_inputs(inputs, self.sizes, preprocessing.sizes)
         for name, wanted in inputs.items():
             if name in self.shared and self.shared[name].shape == wanted.shape:
                 shared[name] = self.shared[name].astype(wanted.dtype)
@@ -103,8 +118,10 @@ class Samples:
             if roles[name] == "image":
                 held = {key: _in_layout_of(wanted, array) for key, array in held.items()}
             alike = {key: array for key, array in held.items() if array.shape[1:] == wanted.shape[1:]}
-            if not alike and (implied := _implied(wanted, roles[name], self.sizes)) is not None:
-                alike = {name: implied}
+            if name in sizes and name not in alike:
+                alike = {name: sizes[name]}
+            elif not alike and _takes_ones(wanted, roles[name]):
+                alike = {name: np.ones((len(self), *wanted.at_batch(1)[1:]), wanted.dtype)}
             if name not in alike and len(alike) != 1:
                 listed = ", ".join(f"{key}:{format_shape((None, *a.shape[1:]))}" for key, a in self.batched.items())
                 raise InputError(
@@ -112,7 +129,7 @@ class Samples:
                 )
             array = alike.get(name, next(iter(alike.values())))
             if roles[name] == "image":
-                array = _in_scale_of(wanted, array, preprocessing or Preprocessing())
+                array = _in_scale_of(wanted, array, preprocessing)
             batched[name] = np.ascontiguousarray(array, wanted.dtype)
         return replace(self, batched=batched, shared=shared)
 
@@ -143,23 +160,34 @@ def make_samples(
         name, layout = require_image(inputs, "--images")
         batched[name] = np.empty((count, *inputs[name].at_batch(1)[1:]), inputs[name].dtype)
         planes = layout.planes(batched[name])
-        images = _views(files, views, rng) if files else _scenes(rng, math.isqrt(planes[0, 0].size), count)
+        images = (
+            _views(files, views, rng, preprocessing.bits)
+            if files
+            else _scenes(rng, math.isqrt(planes[0, 0].size), count)
+        )
         for number, image in enumerate(images):
             sizes[number] = image.size
             preprocess_into(planes[number], image, preprocessing)
+        for mask in (mask for mask, role in input_roles(inputs).items() if role == "mask"):
+            batched[mask] = np.empty((count, *inputs[mask].at_batch(1)[1:]), inputs[mask].dtype)
+            for row, size in zip(batched[mask], sizes, strict=True):
+                fill_mask(row, fitted_size(size, planes.shape[2:], preprocessing), planes.shape[2:])
         origin = f"images of {readable(options.images)}" if options.images else GENERATED
 
     batch, roles = inputs[batch_input(inputs)].shape[0], input_roles(inputs)
+    implied = size_inputs(inputs, sizes, preprocessing.sizes)
     for name, spec in inputs.items():
         shape = (count, *spec.at_batch(1)[1:])
         if name in batched:
             continue
         if spec.shape[0] not in (None, batch):
             shared[name] = _noise(rng, spec.at_batch(1), spec.dtype)
-        elif (implied := _implied(spec, roles[name], sizes)) is not None:
-            batched[name] = implied.astype(spec.dtype)
+        elif name in implied:
+            batched[name] = implied[name]
         else:
-            batched[name] = np.ones(shape, spec.dtype) if roles[name] == "mask" else _noise(rng, shape, spec.dtype)
+            batched[name] = (
+                np.ones(shape, spec.dtype) if _takes_ones(spec, roles[name]) else _noise(rng, shape, spec.dtype)
+            )
     return Samples(origin, sizes, batched, shared, views, tuple(readable(file.name) for file in files))
 
 
@@ -179,12 +207,6 @@ def _refuse_image_without_batch(inputs: Mapping[str, TensorSpec]) -> None:
 
 def image_files(options: CheckOptions) -> list[Path]:
     return find_images(options.images) if options.images else []
-
-
-def spread(files: Sequence[_Item], count: int) -> list[_Item]:
-    """Take files from all over a list, since neighbours are often frames of one video or pictures of one class."""
-    count = min(count, len(files))
-    return [files[number * len(files) // count] for number in range(count)]
 
 
 def to_pixels(images: NDArray[Any], preprocessing: Preprocessing) -> NDArray[np.uint8] | None:
@@ -209,12 +231,17 @@ def from_pixels(pixels: NDArray[Any], preprocessing: Preprocessing) -> NDArray[n
     return images
 
 
+def _rescaled(images: NDArray[Any], old: Preprocessing, new: Preprocessing) -> NDArray[Any]:
+    """Return a batch of images as the `new` pre-processing would have scaled them."""
+    mean, std = _mean_and_std(images, old)
+    return from_pixels((images * std + mean) / np.float32(old.scale), new).astype(images.dtype)
+
+
 def _mean_and_std(images: NDArray[Any], preprocessing: Preprocessing) -> NDArray[np.float32]:
     """Return the two, each in a shape that broadcasts over one image of the batch."""
     layout = image_layout(images.shape)
     assert layout is not None
-    values = np.array([preprocessing.mean, preprocessing.std], np.float32)[:, : layout.channels]
-    return values.reshape(layout.shape(2, (1, 1)))
+    return mean_and_std(preprocessing, layout.channels).reshape(layout.shape(2, (1, 1)))
 
 
 def _in_layout_of(wanted: TensorSpec, array: NDArray[Any]) -> NDArray[Any]:
@@ -238,16 +265,13 @@ def _in_scale_of(wanted: TensorSpec, images: NDArray[Any], preprocessing: Prepro
     return pixels
 
 
-def _implied(spec: TensorSpec, role: InputRole, sizes: list[tuple[int, int]]) -> NDArray[Any] | None:
-    """Return an input that follows from the images: their sizes, or ones for an integer input such as a pixel mask."""
-    if role == "sizes":
-        return np.array(sizes)
-    is_float = np.dtype(spec.dtype).kind == "f"
-    return None if is_float or role == "image" else np.ones((len(sizes), *spec.at_batch(1)[1:]), spec.dtype)
+def _takes_ones(spec: TensorSpec, role: InputRole) -> bool:
+    """Tell whether an input is a pixel mask, or holds integers that are likely to be some other mask."""
+    return role == "mask" or (role != "image" and np.dtype(spec.dtype).kind != "f")
 
 
-def _views(files: Sequence[Path], views: int, rng: np.random.Generator) -> Iterator[Image.Image]:
-    for image in map(read_image, files):
+def _views(files: Sequence[Path], views: int, rng: np.random.Generator, bits: int | None) -> Iterator[Image.Image]:
+    for image in (read_image(file, bits=bits) for file in files):
         yield image
         yield from (other_view(image, rng) for _ in range(views - 1))
 

@@ -1,20 +1,24 @@
 """Opening a MODEL or an ENGINE for detection, in TensorRT, ONNX Runtime or PyTorch."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from detrt.conventions import Conventions
+from detrt.conventions import Conventions, Preprocessing
+from detrt.detection.images import Source
 from detrt.detection.pipeline import Backend
+from detrt.detection.scaling import measure_scaling
+from detrt.detection.signatures import signature_by_names
 from detrt.engine import loading, manifest
+from detrt.engine.manifest import Manifest
 from detrt.errors import InputError
+from detrt.files import readable
 from detrt.options import ModelOptions, RunOptions
 from detrt.progress import Progress
-from detrt.shapes import BatchRange
 from detrt.sources.conventions import with_options
 from detrt.sources.names import Model, is_onnx
-from detrt.tensors import Arrays
 
 
 class OpenModel(NamedTuple):
@@ -23,9 +27,21 @@ class OpenModel(NamedTuple):
     assumed: list[str]
 
 
-def open_backend(model: Model, options: RunOptions, progress: Progress) -> OpenModel:
-    if loading.is_engine(Path(model)):
-        return _open_engine(Path(model), options, progress)
+def open_backend(model: Model, options: RunOptions, examples: Sequence[Source], progress: Progress) -> OpenModel:
+    """The `examples` are images that may decide the scaling. It is an error if any convention stays unknown."""
+    stored = manifest.load(Path(model)) if loading.is_engine(Path(model)) else None
+    opened = _open_engine(Path(model), stored, options, progress) if stored else _open_model(model, options, progress)
+    with ExitStack() as on_failure:
+        on_failure.callback(opened.backend.close)
+        conventions = measure_scaling(opened.backend, opened.conventions, examples, progress)
+        conventions.require_known(f"detecting with {readable(model)}")
+        if stored:
+            _require_tried_scaling(Path(model), stored, conventions)
+        on_failure.pop_all()
+    return opened._replace(conventions=conventions)
+
+
+def _open_model(model: Model, options: RunOptions, progress: Progress) -> OpenModel:
     # These import onnx, which running an engine must not need.
     from detrt.parity.graph_runner import GraphRunner
     from detrt.sources.original import open_original
@@ -34,21 +50,13 @@ def open_backend(model: Model, options: RunOptions, progress: Progress) -> OpenM
     fixed = next(iter(original.inputs.values())).shape[0]
     if fixed and options.batch not in (None, fixed):
         raise InputError(f"{model} takes a batch of {fixed}, not {options.batch}: export it with a free batch")
-    size = fixed or options.batch or 1
-
-    def allocate(batch: int) -> Arrays:
-        return {name: spec.empty(batch) for name, spec in original.inputs.items()}
-
     runner, resources = GraphRunner(original.network()) if is_onnx(model) else original.runner, ExitStack()
-    batch = BatchRange(fixed or 1, size, size)
-    backend = Backend(runner.name, original.inputs, batch, allocate, runner.load(resources), resources.close)
-    return OpenModel(backend, original.conventions, original.assumed)
+    backend = Backend.on_cpu(runner.name, original.inputs, runner.load(resources), options.batch)
+    return OpenModel(replace(backend, close=resources.close), original.conventions, original.assumed)
 
 
-def _open_engine(path: Path, options: RunOptions, progress: Progress) -> OpenModel:
-    if replace(options.model, class_names=None) != ModelOptions():
-        raise InputError(f"{path} has its settings built in: of a model's options, it takes --class-names alone")
-    stored = manifest.load(path)
+def _open_engine(path: Path, stored: Manifest, options: RunOptions, progress: Progress) -> OpenModel:
+    conventions = _engine_conventions(path, stored, options.model)
     batch = replace(stored.batch, opt=options.batch or stored.batch.opt)
     loading.check_batch(path, stored, batch.opt)
     engine = loading.prepare(path, stored, options.engine, progress)
@@ -56,4 +64,30 @@ def _open_engine(path: Path, options: RunOptions, progress: Progress) -> OpenMod
     session = engine.open(batch.opt)
     session.graphs = options.cuda_graphs
     backend = Backend(str(engine.runtime), stored.inputs, batch, session.allocate, session.run, session.close)
-    return OpenModel(backend, with_options(stored.description, options.model), stored.source.assumed)
+    return OpenModel(backend, conventions, conventions.still_assumed(stored.source.assumed))
+
+
+def _engine_conventions(path: Path, stored: Manifest, options: ModelOptions) -> Conventions:
+    """Options may correct all that happens outside the engine."""
+    outside = ["class_names", "bits", "resize", "resample", "antialias"]
+    if not stored.end_to_end:
+        outside += ["scaling", "mean", "std", "channels", "size_order", "scores", "background"]
+        outside += ["outputs", "columns", "box_format", "box_frame"]
+    if fixed := [name for name, value in vars(options).items() if value is not None and name not in outside]:
+        raise InputError(f"{path} has its settings built in: to change --{fixed[0].replace('_', '-')}, build it again")
+    conventions, signature = stored.description, signature_by_names(stored.outputs, stored.description)
+    if conventions.class_count is None and signature and signature.logits:
+        conventions = replace(conventions, class_count=stored.outputs[signature.logits].shape[-1])
+    return with_options(replace(conventions, signature=signature), options, stored.inputs)
+
+
+def _require_tried_scaling(path: Path, stored: Manifest, conventions: Conventions) -> None:
+    """Which tensors of an FP16 engine stay FP32 was chosen on pixels of some size. Larger ones could overflow."""
+
+    def peak(pixels: Preprocessing) -> float:
+        channels = zip(pixels.mean, pixels.std, strict=True)
+        return max(abs(value * pixels.scale - mean) / std for mean, std in channels for value in (0, 255))
+
+    tried = stored.description.likely_scalings()
+    if stored.float_precision == "fp16" and peak(conventions.preprocessing) > max(map(peak, tried)):
+        raise InputError(f"{path} was built in FP16 for smaller pixel values: build it again with this scaling")

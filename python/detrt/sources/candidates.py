@@ -39,7 +39,11 @@ def _open_graph(path: Path, shapes: Shapes) -> OpenCandidate:
     batch = batch_range(network.inputs, {}, shapes, {})
     if not shapes and any(spec.free_batch for spec in network.inputs.values()):
         batch = BatchRange(1, 1, _LARGE_INPUTS_BATCH if is_large(network.inputs) else EVERY_SIZE_UP_TO)
-    return OpenCandidate(graph_candidate(network, batch, was_slimmed=bool(network.report.counts)), network.conventions)
+    if stored := network.conventions:  # A graph acts on no default, so the user may still say otherwise.
+        stored = stored.with_origin(
+            "unknown", [s for s, origin in stored.origins.items() if origin == "family default"]
+        )
+    return OpenCandidate(graph_candidate(network, batch, was_slimmed=bool(network.report.counts)), stored)
 
 
 def _open_engine(path: Path, options: EngineOptions, progress: Progress) -> OpenCandidate:

@@ -1,58 +1,58 @@
-"""Finding a model's conventions: what it stores, else its family's, and over both what the user says."""
+"""Applying the user's options to a model's conventions. Running an engine needs this, so it imports no ONNX library."""
 
-import ast
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import Any, cast
 
-from detrt.conventions import SETTINGS, Conventions, Signature
-from detrt.detection.signatures import FAMILIES, family_of
+from detrt.conventions import SCALINGS, BoxFormat, Conventions, Signature
+from detrt.detection.class_names import fit_class_names
 from detrt.errors import InputError
 from detrt.options import ModelOptions
+from detrt.tensors import TensorSpec, require_image
 
-if TYPE_CHECKING:
-    from detrt.graph.network import Network
-
-
-def with_options(conventions: Conventions, options: ModelOptions) -> Conventions:
-    preprocessing, signature = conventions.preprocessing, conventions.signature
-    if options.outputs:
-        signature = Signature(**{str(role): name for role, name in options.outputs.items()})  # type: ignore[arg-type]
-    if options.box_format:
-        if signature is None:
-            raise InputError("--box-format needs --outputs")
-        signature = replace(signature, box_format=options.box_format)
-    chosen = [name for name in ("mean", "std", "scores", "class_names") if getattr(options, name)]
-    return replace(
-        conventions,
-        preprocessing=replace(
-            preprocessing, mean=options.mean or preprocessing.mean, std=options.std or preprocessing.std
-        ),
-        scores=options.scores or conventions.scores,
-        class_names=options.class_names or conventions.class_names,
-        signature=signature,
-    ).with_origin("option", [*chosen, "signature"] if options.outputs or options.box_format else chosen)
+_SAME_NAMES = ("channels", "resize", "resample", "antialias", "bits", "scores", "background")
 
 
-def find_conventions(network: "Network", options: ModelOptions) -> Conventions:
-    """Return the conventions of a network that was read from an ONNX file."""
-    outputs = list(network.declared_outputs)
-    if unknown := [name for name in (options.outputs or {}).values() if name not in outputs]:
-        raise InputError(f"the model has no output {unknown[0]!r}; its outputs are {', '.join(outputs)}")
-    family = family_of(outputs)
-    default = (FAMILIES[family] if family else Conventions()).with_origin("family default")
-    if stored := network.conventions:
-        conventions = stored.with_origin("metadata", [name for name in SETTINGS if name not in stored.origins])
-    elif family and (names := _ultralytics_class_names(network)):
-        conventions = replace(default, class_names=names).with_origin("metadata", ["class_names"])
-    else:
-        conventions = default
-    return with_options(conventions, options)
+def with_options(
+    conventions: Conventions, options: ModelOptions, inputs: Mapping[str, TensorSpec] | None = None
+) -> Conventions:
+    """The model's `inputs` give the size of `--box-frame input`."""
+    values = {name: value for name in _SAME_NAMES if (value := getattr(options, name)) is not None}
+    values |= _scaling(conventions, options) | ({"sizes": options.size_order} if options.size_order else {})
+    if options.resize or options.size:  # Both replace the sizes in a configuration.
+        values |= {"limit": None, "edges": None}
+    if options.describes_outputs:
+        values["signature"] = described_signature(conventions.signature, options, inputs or {})
+    conventions = conventions.with_values("option", **values)
+    if options.antialias is not None:
+        conventions = conventions.with_origin("option", ["resample"])
+    if options.class_names:
+        return conventions.with_values("option", class_names=fit_class_names(options.class_names, conventions))
+    return conventions
 
 
-def _ultralytics_class_names(network: "Network") -> tuple[str, ...] | None:
-    """ultralytics stores them as a Python literal."""
-    try:
-        names = ast.literal_eval(network.metadata.get("names", ""))
-        return tuple(str(names[index]) for index in range(len(names)))
-    except (ValueError, SyntaxError, TypeError, LookupError, RecursionError):
-        return None
+def _scaling(conventions: Conventions, options: ModelOptions) -> dict[str, Any]:
+    given = {name: value for name, value in (("mean", options.mean), ("std", options.std)) if value}
+    if options.scaling:
+        if given:
+            raise InputError("--scaling sets the mean and the deviation, so it cannot be used with --mean or --std")
+        return SCALINGS[options.scaling]
+    if len(given) == 1 and conventions.preprocessing.scale != SCALINGS["0-1"]["scale"]:
+        raise InputError("this model's pixels do not run from 0 to 1, so give both --mean and --std")
+    return SCALINGS["0-1"] | given if len(given) == 2 else given
+
+
+def described_signature(known: Signature | None, options: ModelOptions, inputs: Mapping[str, TensorSpec]) -> Signature:
+    """Return the signature with what the options say about it. They need not say all."""
+    roles: dict[str, Any] = {str(role): name for role, name in (options.outputs or {}).items()}
+    signature = Signature(**roles) if roles and (known is None or known.roles() != roles) else known
+    if signature is None:
+        raise InputError("--columns, --box-format and --box-frame need --outputs")
+    layout, _, in_pixels = (options.box_format or signature.box_format).partition("-")
+    frame, in_image = signature.frame, bool(in_pixels) or signature.in_image_pixels
+    if options.box_frame:
+        in_image = options.box_frame == "image"
+        size = require_image(inputs, "--box-frame")[1].size if options.box_frame == "input" else options.box_frame
+        frame = (1.0, 1.0) if isinstance(size, str) else (size[1] or 1, size[0] or 1)
+    box_format = cast(BoxFormat, layout + "-pixels" * in_image)
+    return replace(signature, box_format=box_format, frame=frame, columns=options.columns or signature.columns)

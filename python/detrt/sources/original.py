@@ -1,19 +1,21 @@
 """Opening a MODEL as the original that everything made from it is checked against."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from detrt.conventions import Conventions
-from detrt.errors import InputError
+from detrt.conventions import SCALING, Conventions
+from detrt.detection.feeding import can_feed
+from detrt.detection.images import find_images
+from detrt.detection.pipeline import Backend
+from detrt.detection.scaling import measure_scaling
 from detrt.files import readable
 from detrt.graph.compile import read_network
 from detrt.graph.network import Network
-from detrt.graph.passes.preparation import fix_baked_batch, fix_sizes
 from detrt.graph.report import Source
-from detrt.options import CheckOptions, ModelOptions
+from detrt.options import CheckOptions, ModelOptions, ParityOptions
 from detrt.parity.annotated import AnnotatedImages
-from detrt.parity.candidate import Candidate
 from detrt.parity.check import Standard
 from detrt.parity.graph_runner import GraphRunner
 from detrt.parity.reference import Reference, record_outputs
@@ -21,10 +23,11 @@ from detrt.parity.runner import Runner
 from detrt.parity.samples import make_samples
 from detrt.progress import Progress
 from detrt.shapes import Shapes
+from detrt.sources.candidates import OpenCandidate
 from detrt.sources.checkpoints import load_checkpoint
-from detrt.sources.conventions import find_conventions
 from detrt.sources.names import Model, is_onnx
-from detrt.tensors import TensorSpec, image_input, image_layout, require_image, smallest_batch
+from detrt.sources.onnx_model import prepare_network
+from detrt.tensors import TensorSpec, image_input, image_layout, smallest_batch
 
 
 @dataclass(frozen=True)
@@ -41,23 +44,37 @@ class Original:
     runner: Runner
     dithered: Runner
     """This runs it with slightly disturbed weights, to show how much rounding would change its results."""
-    network: Callable[[], Network]
-    """This gives a network that the caller may edit."""
+    make_network: Callable[[], Network]
     is_compiled: bool = False
     """Whether it has already been through detrt's passes, and so is not the true original."""
     source: Source | None = None
     """This is the model that it was made from, if it is a graph that `build` kept."""
 
+    def network(self) -> Network:
+        """Return a network that the caller may edit."""
+        network = self.make_network()
+        network.conventions = self.conventions
+        return network
+
+    def with_measured_scaling(self, images: Path | None, progress: Progress) -> "Original":
+        """Let the user's images decide a scaling that nothing else has."""
+        if not (images and self.conventions.is_unknown(*SCALING) and can_feed(self.inputs)):
+            return self
+        with ExitStack() as resources:
+            backend = Backend.on_cpu(self.runner.name, self.inputs, self.runner.load(resources))
+            return replace(self, conventions=measure_scaling(backend, self.conventions, find_images(images), progress))
+
     def record(self, options: CheckOptions, progress: Progress, views: int | None = None) -> Reference:
         samples = make_samples(self.inputs, self.conventions.preprocessing, options, views)
+        signature = self.conventions.signature
         return Reference(
             f"{self.name} in {self.runner.name}",
             not self.is_compiled,
             self.conventions,
             samples,
             smallest_batch(self.inputs),
-            record_outputs(self.runner, samples, f"Running the original in {self.runner.name}", progress),
-            record_outputs(self.dithered, samples, "Measuring rounding noise", progress),
+            record_outputs(self.runner, samples, f"Running the original in {self.runner.name}", progress, signature),
+            record_outputs(self.dithered, samples, "Measuring rounding noise", progress, signature),
         )
 
     def standard(self, options: CheckOptions, progress: Progress) -> Standard:
@@ -66,10 +83,12 @@ class Original:
         return Standard(self.record(options, progress), self.network, annotated, options.max_loss)
 
 
-def open_original(model: Model, options: ModelOptions, shapes: Shapes, progress: Progress) -> Original:
-    """`shapes` give the image size if the options do not."""
+def open_original(
+    model: Model, options: ModelOptions, shapes: Shapes, progress: Progress, images: Path | None = None
+) -> Original:
+    """`shapes` give the image size if the options do not. The `images` help to find the model's conventions."""
     if is_onnx(model):
-        return _open_onnx(Path(model), options, shapes, progress)
+        return open_onnx(Path(model), options, shapes, progress, images)
     if options.size is None and len(shape := shapes.get("images", ())) == 4:
         options = replace(options, size=(shape[2], shape[3]))
     checkpoint = load_checkpoint(model, options, progress)
@@ -93,30 +112,24 @@ def open_original(model: Model, options: ModelOptions, shapes: Shapes, progress:
     )
 
 
-def open_original_of(
-    candidate: Candidate, model: Model, options: ModelOptions, shapes: Shapes, progress: Progress
-) -> Original:
-    """Open a model at the image size of something that was made from it."""
-    inputs = candidate.runner.inputs
+def open_original_of(opened: OpenCandidate, model: Model, options: ParityOptions, progress: Progress) -> Original:
+    """Open a model at the image size of something that was made from it, which may know more of its conventions."""
+    inputs, shapes, images = opened.candidate.runner.inputs, options.shapes, options.check.images
     if not is_onnx(model):
         image = image_input(inputs)
         layout = image_layout(inputs[image].shape) if image else None
         shapes = {"images": (1, 3, *(side or 0 for side in layout.size))} if layout else {}
-    return open_original(model, options, shapes, progress)
+    original = open_original(model, options.model, shapes, progress, images)
+    if opened.conventions:
+        original = replace(original, conventions=original.conventions.filled_from(opened.conventions))
+    return original.with_measured_scaling(images, progress)
 
 
-def _open_onnx(path: Path, options: ModelOptions, shapes: Shapes, progress: Progress) -> Original:
-    if options.queries or options.eval_idx is not None or options.heads or options.sampling:
-        raise InputError("--queries, --eval-idx, --heads and --sampling are for checkpoints; an ONNX file has its own")
+def open_onnx(path: Path, options: ModelOptions, shapes: Shapes, progress: Progress, images: Path | None) -> Original:
     progress(f"Reading {path}")
     network, files = read_network(path)
-    sizes = dict(shapes)
-    if options.size:
-        image, layout = require_image(network.inputs, "--size")
-        sizes[image] = layout.shape(network.inputs[image].at_batch(1)[0], options.size)
-    fix_sizes(network, sizes)
-    fix_baked_batch(network, shapes)
-    network.conventions = find_conventions(network, options)
+    prepare_network(network, path, options, shapes, images)
+    assert network.conventions is not None
     source = network.report.source
     return Original(
         readable(path),

@@ -34,9 +34,8 @@ class PolygraphyJob:
         """Without an `original`, the candidate's file is its own, as when `--onnxrt` is compared with `--trt`."""
         self._options = options
         try:
-            self._candidate, stored = open_candidate(Path(candidate), options, G_LOGGER.info)
-            model = original or candidate
-            self._original = open_original_of(self._candidate, model, options.model, options.shapes, G_LOGGER.info)
+            self._candidate, stored = opened = open_candidate(Path(candidate), options, G_LOGGER.info)
+            self._original = open_original_of(opened, original or candidate, options, G_LOGGER.info)
             self._reference: Reference = self._original.record(options.check, G_LOGGER.info)
             if stored:
                 self._reference.require_conventions(stored)

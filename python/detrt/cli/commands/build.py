@@ -62,6 +62,7 @@ def _report(result: BuildResult) -> Iterator[str]:
     if manifest.left_alone:
         yield "GridSample stays in those layers. Some TensorRT releases get it wrong; only a check on a GPU shows that."
     yield from reports.changes(manifest.rewrites, manifest.overflowing)
+    yield from reports.conventions(manifest.description)
     yield from reports.assumed(manifest.source.assumed)
     if graph := manifest.graph_check:
         yield f"The graph was checked first, in {graph.where}: {graph.verdict}"

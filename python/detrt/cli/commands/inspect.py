@@ -36,6 +36,7 @@ def _report(found: Inspection) -> Iterator[str]:
         yield f"Signature: {found.family or 'described'} ({roles}; boxes are {found.signature.box_format})"
     else:
         yield "Signature: unknown; other commands take it as --outputs ROLE=NAME,..."
+    yield from reports.conventions(found.conventions)
     for layer in found.attention:
         yield (
             f"{'Swapped' if layer.swapped else 'Attention'} {layer.node}: {layer.form} form, {layer.heads} heads of "

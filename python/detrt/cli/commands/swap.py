@@ -29,7 +29,11 @@ if TYPE_CHECKING:
 )
 @options.shapes("--shapes", help="Sizes for free dimensions, as in images:1x3x640x640.")
 @options.slim
-@click.option("--images", type=options.PATH, help="Images on which to look for FP16 overflow. [default: generated]")
+@click.option(
+    "--images", type=options.PATH, help="Images that show the scaling and FP16 overflow. [default: generated]"
+)
+@options.size
+@options.conventions
 @options.as_json
 def swap(model: Path, output: Path, as_json: bool, **given: Any) -> None:
     """Replace each attention subgraph of an ONNX file with one node.
@@ -50,3 +54,4 @@ def _report(result: SwapResult) -> Iterator[str]:
         yield reports.NOTHING_SWAPPED
     yield from reports.left_alone(result.left_alone)
     yield from reports.changes(result.rewrites, result.overflowing)
+    yield from reports.conventions(result.conventions)

@@ -1,0 +1,69 @@
+"""Finding how a model wants its pixels scaled. On real images, the right scaling gives the highest scores."""
+
+import math
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from detrt.conventions import SCALING, SCALINGS, Conventions, Scaling
+from detrt.detection.counting import spread
+from detrt.detection.images import Source
+from detrt.detection.pipeline import Backend, Pipeline
+from detrt.errors import InputError
+from detrt.progress import Progress
+
+MOST_IMAGES = 16
+_IMAGES_A_ROUND = 4
+_LEAST_IMAGES = 8
+"""No scaling wins on fewer. One that is far behind drops out sooner, which saves its runs."""
+_BEST_SCORES = 5
+_LEAST_SCORE = 0.25
+"""If the best scores are lower than this, the model finds nothing, and all the scalings tried may be wrong."""
+_LEAST_LEAD = 0.03
+_STANDARD_ERRORS = 3.5
+
+
+def measure_scaling(
+    backend: Backend, conventions: Conventions, images: Sequence[Source], progress: Progress
+) -> Conventions:
+    """Settle an unknown scaling, if one wins by a clear margin. Otherwise the leader becomes the placeholder."""
+    if not all(map(conventions.is_unknown, SCALING)) or len(images) < _LEAST_IMAGES:
+        return conventions
+    progress("Finding the scaling of the pixels")
+    images = spread(images, MOST_IMAGES)
+    scores: dict[Scaling, NDArray[np.float64]] = {name: np.empty(0) for name in SCALINGS}
+    for start in range(0, len(images), _IMAGES_A_ROUND):
+        for name in scores:
+            tried = conventions.with_values("unknown", **SCALINGS[name])
+            scores[name] = np.append(
+                scores[name], _best_scores(backend, tried, images[start : start + _IMAGES_A_ROUND])
+            )
+        leader = max(scores, key=lambda name: scores[name].mean())
+        scores = {name: rival for name, rival in scores.items() if not is_clearly_ahead(scores[leader], rival)}
+        if len(scores) == 1 and len(np.unique(scores[leader])) >= _LEAST_IMAGES:
+            break
+    has_won = len(scores) == 1 and len(np.unique(scores[leader])) >= _LEAST_IMAGES
+    is_sure = has_won and scores[leader].mean() >= _LEAST_SCORE
+    return conventions.with_values("measurement" if is_sure else "unknown", **SCALINGS[leader])
+
+
+def is_clearly_ahead(leader: NDArray[np.float64], rival: NDArray[np.float64]) -> bool:
+    """This is a paired t-test over the images. Copies of one count once, and a few images need a wider lead."""
+    leads = np.unique(leader - rival)
+    if len(leads) < _IMAGES_A_ROUND:
+        return False
+    if len(leads) < _LEAST_IMAGES:
+        return bool((rival < leader / 2).all())
+    return bool(leads.mean() >= max(_LEAST_LEAD, _STANDARD_ERRORS * leads.std(ddof=1) / math.sqrt(len(leads))))
+
+
+def _best_scores(backend: Backend, conventions: Conventions, images: Sequence[Source]) -> list[float]:
+    """Return the mean of each image's best scores. An image that cannot be read scores 0 under every scaling."""
+    with closing(Pipeline(replace(backend, close=lambda: None), conventions)) as pipeline:
+        try:
+            return [float(boxes.confidence[:_BEST_SCORES].sum()) / _BEST_SCORES for boxes in pipeline.detect(images, 0)]
+        except InputError:  # Pixels that are far too large can overflow FP16, and some outputs hold no detections.
+            return [0.0] * len(images)

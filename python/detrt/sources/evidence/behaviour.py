@@ -1,0 +1,140 @@
+"""Running a graph on a picture or two, to measure the conventions that nothing has stated."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+import onnx_graphsurgeon as gs
+from numpy.typing import NDArray
+
+from detrt.conventions import BoxFormat, Conventions, Origin, Signature
+from detrt.detection.feeding import size_inputs
+from detrt.detection.signatures import by_role
+from detrt.graph.network import Network
+from detrt.graph.nodes import is_constant, is_float
+from detrt.options import CheckOptions, ModelOptions
+from detrt.parity.graph_runner import graph_function
+from detrt.parity.samples import make_samples
+from detrt.sources.conventions import described_signature
+from detrt.sources.evidence import readings, structure
+from detrt.tensors import Arrays, batch_input, image_layout, smallest_batch
+
+_PICTURES = 2
+_UPSTREAM_SIZES = "orig_target_sizes"
+
+
+class Probe:
+    """A graph's outputs on a few pictures, with the tensors of its post-processing. It runs when first asked."""
+
+    def __init__(self, network: Network, conventions: Conventions, images: Path | None) -> None:
+        self.network, self._conventions, self._images = network, conventions, images
+        layout = image_layout(network.inputs[batch_input(network.inputs)].at_batch(1))
+        height, width = layout.size if layout else (1, 1)
+        self.size = width or 1, height or 1
+        """This is the input's width and height, which each picture is also said to have."""
+        self._tensors = {tensor.name: tensor for tensor in network.graph.outputs}
+
+    def outputs(self) -> Arrays:
+        """Return the first run's."""
+        return {name: self._runs[0][name] for name in self._tensors}
+
+    def joined(self, name: str) -> NDArray[Any]:
+        """Return an output's rows for all the pictures."""
+        return np.concatenate([run[name].reshape(-1, run[name].shape[-1]) for run in self._runs])
+
+    def boxes(self, signature: Signature) -> NDArray[Any]:
+        return np.concatenate([_boxes(run, signature) for run in self._runs])
+
+    def size_order(self, signature: Signature) -> str | None:
+        """See how the boxes of the picture that has most follow the size that it is said to have."""
+        feeds, run = max(zip(self._feeds, self._runs, strict=True), key=lambda pair: len(_boxes(pair[1], signature)))
+        stretched = self._run(feeds | self._sizes(*np.multiply(self.size, readings.STRETCH)))
+        return readings.find_size_order(_boxes(run, signature), _boxes(stretched, signature))
+
+    def factors(self, signature: Signature) -> list[NDArray[Any]]:
+        tensors = structure.constant_factors(self.network.graph, self._tensors[signature.rows or signature.boxes or ""])
+        return [tensor.values if is_constant(tensor) else self._runs[0][tensor.name] for tensor in tensors]
+
+    def class_count(self, signature: Signature) -> int | None:
+        """Return the width of the class head, which an output of labels hides behind its post-processing."""
+        tables = by_role(self._runs[0], signature)
+        if "labels" not in tables:
+            return tables["logits" if signature.logits else "scores"].shape[-1]
+        activations = structure.last_activations(self._tensors[signature.rows or signature.scores or ""])
+        shapes = [self._runs[0][tensor.name].shape for tensor in activations]
+        widths = [shape[-1] for shape in shapes if len(shape) == 3]
+        if signature.rows and len(widths) > 1 and 4 in widths:  # The boxes' sigmoid leads to the rows too.
+            widths.remove(4)
+        return widths[0] if len(widths) == 1 and (widths != [4] or not signature.rows or len(shapes) > 1) else None
+
+    @cached_property
+    def _run(self) -> Any:
+        copy = self.network.copy()
+        with copy.edit():
+            watched = {tensor.name: tensor for tensor in _post_processing_tensors(copy.graph)}
+            copy.graph.outputs += [tensor for name, tensor in watched.items() if name not in self._tensors]
+        return graph_function(copy, "exact")
+
+    @cached_property
+    def _feeds(self) -> list[Arrays]:
+        inputs, options = self.network.inputs, CheckOptions(images=self._images, samples=_PICTURES)
+        samples = make_samples(inputs, self._conventions.preprocessing, options, views=1)
+        return [feeds | self._sizes(*self.size) for feeds in samples.smallest_feeds(inputs)]
+
+    @cached_property
+    def _runs(self) -> list[Arrays]:
+        return list(map(self._run, self._feeds))
+
+    def _sizes(self, width: int, height: int) -> Arrays:
+        return size_inputs(self.network.inputs, [(width, height)] * smallest_batch(self.network.inputs), "wh")
+
+
+def _post_processing_tensors(graph: gs.Graph) -> Iterable[gs.Tensor]:
+    for output in filter(is_float, graph.outputs):
+        yield from structure.last_activations(output)
+        yield from (tensor for tensor in structure.constant_factors(graph, output) if not is_constant(tensor))
+
+
+def _boxes(outputs: Arrays, signature: Signature) -> NDArray[Any]:
+    return by_role(outputs, signature)["boxes"].reshape(-1, 4)
+
+
+def measure_signature(
+    conventions: Conventions, probe: Probe, signature: Signature, options: ModelOptions, *, has_family: bool
+) -> Conventions:
+    """Complete a signature whose roles are known. Where the outputs show too little, a family's layout stands."""
+    inputs, is_sure = probe.network.inputs, True
+    if signature.rows:
+        columns = options.columns or readings.find_columns(
+            probe.joined(signature.rows), has_labels=bool(signature.labels)
+        )
+        signature, is_sure = replace(signature, columns=columns), columns is not None
+    boxes = probe.boxes(signature)
+    layout = (options.box_format or readings.find_layout(boxes) or "").partition("-")[0]
+    is_sure &= bool(layout or has_family or signature.logits)
+    layout = layout or signature.box_format.partition("-")[0]
+
+    order = probe.size_order(signature) if "sizes" in probe.network.input_roles.values() else "ignored"
+    in_image, frame = order != "ignored", None
+    if order in ("wh", "hw") and not options.size_order:
+        conventions = conventions.with_values("measurement", sizes=order)
+    elif order is None and not options.size_order:
+        has_default = not len(boxes) and (_UPSTREAM_SIZES in inputs or "scale_factor" in inputs)
+        conventions = conventions.with_origin("family default" if has_default else "unknown", ["sizes"])
+    elif order == "ignored":
+        frame = readings.find_frame(boxes, layout == "cxcywh", probe.factors(signature), probe.size)
+        is_sure &= bool(frame or options.box_frame or (options.box_format or "").endswith("-pixels"))
+
+    signature = replace(signature, box_format=cast(BoxFormat, layout + "-pixels" * in_image), frame=frame or (1.0, 1.0))
+    origin: Origin = "unknown" if not is_sure else "option" if options.describes_outputs else "measurement"
+    return conventions.with_values(origin, signature=described_signature(signature, options, inputs))
+
+
+def measure_head(conventions: Conventions, probe: Probe, logits: str) -> Conventions:
+    if (head := readings.find_head(probe.joined(logits))) is None:
+        return conventions.with_origin("unknown", ["scores"])
+    conventions = conventions.with_values("measurement", scores=head[0])
+    return conventions.with_values("measurement", background="first") if head[1] == "first" else conventions

@@ -1,0 +1,134 @@
+"""What other tools state about their exports: in the file's metadata, or in files that they write beside it."""
+
+import ast
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple
+
+import yaml
+from pydantic import BaseModel, BeforeValidator, PositiveFloat, ValidationError
+
+from detrt.conventions import SCALINGS, SETTINGS, Conventions, Resample
+from detrt.detection.class_names import names_in
+from detrt.detection.signatures import family_of
+from detrt.detection.transformers_settings import CONFIG, PROCESSOR, read_folder_settings
+from detrt.errors import InputError, first_line
+from detrt.files import read_settings
+from detrt.graph.network import Network
+
+_RFDETR_KEY = "rfdetr_inference"
+_PADDLE_FILE = "infer_cfg.yml"
+_OPENCV_FILTERS = ("nearest", "bilinear", "bicubic", "box", "lanczos")
+"""These are in the order of OpenCV's numbers for them."""
+_LOWER_CASE = BeforeValidator(lambda text: text.lower() if isinstance(text, str) else text)
+
+
+class Statement(NamedTuple):
+    conventions: Conventions
+    """A convention that is not stated has no origin."""
+    size: tuple[int, int] | None = None
+    """This is the height and width for an input that leaves them free."""
+
+
+class _Rfdetr(BaseModel, allow_inf_nan=False):
+    schema_version: Literal[1]
+    means: list[float]
+    stds: list[PositiveFloat]
+    pixel_scale: PositiveFloat = 1 / 255
+    channel_order: Annotated[Literal["rgb", "bgr"], _LOWER_CASE] = "rgb"
+    resize_interpolation: Annotated[Resample, _LOWER_CASE] = "bilinear"
+    resize_antialias: bool = False
+    class_names: list[str] = []
+    class_id_to_name: dict[str, str] = {}
+
+
+def read_statement(network: Network, path: Path) -> Statement:
+    """Return what the best source that is there says. `path` is the network's file."""
+    if stored := network.conventions:
+        return Statement(stored.with_origin("metadata", [name for name in SETTINGS if name not in stored.origins]))
+    if _RFDETR_KEY in network.metadata:
+        return Statement(_rfdetr(network.metadata[_RFDETR_KEY]))
+    if "names" in network.metadata and (statement := _ultralytics(network.metadata)):
+        return statement
+    return _paddle(network, path) or _transformers(network, path) or Statement(Conventions())
+
+
+def _three(values: list[float]) -> tuple[float, ...]:
+    """A grey model has one value."""
+    return tuple(values * 3)[:3]
+
+
+def _rfdetr(text: str) -> Conventions:
+    try:
+        stated = _Rfdetr.model_validate_json(text)
+        order = slice(None, None, -1 if stated.channel_order == "bgr" else 1)
+        return Conventions().with_values(
+            "metadata",
+            resize="stretch",
+            resample=stated.resize_interpolation,
+            antialias=stated.resize_antialias,
+            channels=stated.channel_order,
+            scale=stated.pixel_scale,
+            mean=_three(stated.means)[order],
+            std=_three(stated.stds)[order],
+            scores="sigmoid",
+            class_names=names_in(stated.class_id_to_name or stated.class_names) or None,
+        )
+    except ValidationError as error:
+        problem = error.errors()[0]
+        cause = ": ".join([*map(str, problem["loc"]), problem["msg"]])
+        raise InputError(f"the file's {_RFDETR_KEY} metadata is damaged or too new ({cause})") from error
+    except ValueError as error:
+        raise InputError(f"the file's {_RFDETR_KEY} metadata has no sound class names: {error}") from error
+
+
+def _ultralytics(metadata: Mapping[str, str]) -> Statement | None:
+    """Its values are Python literals. Other tools may use the same keys for other things."""
+    try:
+        names = names_in(ast.literal_eval(metadata["names"]))
+        height, width = map(int, ast.literal_eval(metadata.get("imgsz", "0, 0")))
+    except (ValueError, SyntaxError, TypeError, RecursionError):
+        return None
+    conventions = Conventions().with_values("metadata", class_names=names, class_count=len(names))
+    return Statement(conventions, (height, width) if height else None)
+
+
+def _paddle(network: Network, path: Path) -> Statement | None:
+    """PaddleDetection writes this file with its own model. paddle2onnx's result is usually put in the same folder."""
+    if "scale_factor" not in network.inputs or not (file := path.with_name(_PADDLE_FILE)).is_file():
+        return None
+    try:
+        stated = yaml.safe_load(read_settings(file))
+        steps: dict[str, Any] = {step["type"]: step for step in stated["Preprocess"]}
+        resize, normalize = steps["Resize"], steps.get("NormalizeImage", {"is_scale": False, "norm_type": "none"})
+        scaling = dict(SCALINGS["0-1" if normalize.get("is_scale", True) else "0-255"])
+        if normalize.get("norm_type", "mean_std") == "mean_std":
+            scaling |= {name: _three([float(value) for value in normalize[name]]) for name in ("mean", "std")}
+        height, width = map(int, resize["target_size"])
+        conventions = Conventions().with_values(
+            "configuration",
+            resize="pad" if resize["keep_ratio"] else "stretch",
+            resample=_OPENCV_FILTERS[resize.get("interp", 1)],
+            antialias=False,
+            class_names=names_in(stated["label_list"]),
+            **scaling,
+        )
+    except (yaml.YAMLError, LookupError, TypeError, ValueError, AttributeError) as error:
+        raise InputError(f"{file} does not hold PaddleDetection's settings ({first_line(error)})") from error
+    return Statement(conventions, (height, width))
+
+
+def _transformers(network: Network, path: Path) -> Statement | None:
+    """Its files are beside the model, or one folder up where the hub's repositories keep models in `onnx/`."""
+    family = family_of(network.declared_outputs)
+    if family not in ("transformers", "detrt") and "pixel_values" not in network.inputs:
+        return None
+    own = path.absolute().parent
+    for folder in (own, own.parent) if own.name == "onnx" else (own,):
+        if (folder / CONFIG).is_file() or (folder / PROCESSOR).is_file():
+            conventions, size, _ = read_folder_settings(folder)
+            logits = network.declared_outputs.get("logits") or network.declared_outputs.get("pred_logits")
+            widths = {logits.shape[-1] if logits and logits.shape else None, conventions.class_count} - {None}
+            # Files with another number of classes are another model's.
+            return Statement(conventions, size) if len(widths) < 2 else None
+    return None
