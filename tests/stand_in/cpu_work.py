@@ -23,6 +23,11 @@ def device_array(address, shape, dtype):
     return np.frombuffer((ctypes.c_char * size).from_address(address), dtype).reshape(shape)
 
 
+def write_outputs(results, addresses):
+    for name, array in results.items():
+        device_array(addresses[name], array.shape, array.dtype)[...] = array
+
+
 class FunctionWork:
     """Runs a function from input arrays to output arrays."""
 
@@ -67,12 +72,45 @@ class FunctionContext:
         def infer():
             assert shapes is self.input_shapes, "the context was resized after this inference was enqueued or captured"
             device_array(self.activations, (self.work.activation_bytes,), "uint8").fill(0)
-            inputs = self.work.inputs.items()
-            feeds = {name: device_array(self.addresses[name], shapes[name], spec.dtype) for name, spec in inputs}
-            for name, array in self.work.function(feeds).items():
-                device_array(self.addresses[name], array.shape, array.dtype)[...] = array
+            write_outputs(self.work.function(self.feeds(shapes)), self.addresses)
 
         driver.launch(stream, infer)
+
+    def feeds(self, shapes):
+        inputs = self.work.inputs.items()
+        return {name: device_array(self.addresses[name], shapes[name], spec.dtype) for name, spec in inputs}
+
+
+class VaryingWork(FunctionWork):
+    """Runs a function some of whose outputs have a first dimension that depends on the data."""
+
+    def __init__(self, inputs, function, varying):
+        super().__init__(inputs, function)
+        self.varying = varying
+
+    def create_context(self, activations):
+        return VaryingContext(self, activations)
+
+
+class VaryingContext(FunctionContext):
+    def resize(self, batch):
+        shapes = super().resize(batch)
+        return shapes | {name: (-1, *shapes[name][1:]) for name in self.work.varying}
+
+    def bind_varying(self, names, outputs):
+        assert list(names) == self.work.varying
+        self.outputs = outputs
+
+    def enqueue(self, stream):
+        """It waits for the inputs to learn the sizes, and leaves the writing of the results to the stream."""
+        from detrt.engine import cuda
+
+        cuda.call(cuda.driver.cuStreamSynchronize, stream)
+        results, addresses = self.work.function(self.feeds(self.input_shapes)), dict(self.addresses)
+        for name in self.work.varying:
+            addresses[name] = self.outputs.reserve(name, max(results[name].nbytes, 1))
+            self.outputs.shapes[name] = results[name].shape
+        driver.launch(stream, lambda: write_outputs(results, addresses))
 
 
 class GraphWork(FunctionWork):

@@ -2,7 +2,7 @@
 
 import ctypes
 import importlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ import numpy as np
 
 from detrt.engine import rtx
 from detrt.engine.tensorrt_errors import checked, logger
+from detrt.engine.work import VaryingOutputs
 from detrt.errors import MachineError
 from detrt.shapes import Shape
 from detrt.tensors import TensorSpec
@@ -58,7 +59,7 @@ class EngineWork:
         if self._profiler is not None:
             context.profiler = self._profiler
         self._contexts.append(context)
-        return EngineContext(context, self, rtx.is_rtx(self._trt))
+        return EngineContext(context, self, self._trt)
 
     def layer_descriptions(self) -> list[str]:
         """Return the engine inspector's JSON for each layer."""
@@ -77,25 +78,52 @@ class EngineWork:
             context.profiler = self._profiler
 
 
+def output_allocator(trt: Any, outputs: VaryingOutputs, errors: list[MachineError]) -> Any:
+    """Return the object that TensorRT calls during an inference, once it knows an output's size.
+
+    TensorRT would only print an exception from it, so a failed allocation is added to `errors`.
+    """
+
+    class Allocator(trt.IOutputAllocator):
+        def reallocate_output_async(self, name: str, _memory: int, size: int, _alignment: int, _stream: int) -> int:
+            try:
+                return outputs.reserve(name, size)  # CUDA aligns memory to the 256 bytes that TensorRT needs.
+            except MachineError as error:
+                errors.append(error)
+                return 0  # A null pointer makes the inference fail.
+
+        def notify_shape(self, name: str, shape: Sequence[int]) -> None:
+            outputs.shapes[name] = tuple(shape)
+
+    return Allocator()
+
+
 class EngineContext:
-    def __init__(self, context: Any, work: EngineWork, is_rtx: bool) -> None:
-        self._context, self._work, self._is_rtx = context, work, is_rtx
+    def __init__(self, context: Any, work: EngineWork, trt: Any) -> None:
+        self._context, self._work, self._trt = context, work, trt
+        self._allocation_errors: list[MachineError] = []
 
     def resize(self, batch: int) -> dict[str, Shape]:
         for name, spec in self._work.inputs.items():
             checked(f"take a batch of {batch}", self._context.set_input_shape, name, spec.at_batch(batch))
-        shapes = {name: tuple(self._context.get_tensor_shape(name)) for name in self._work.output_types}
-        if varying := [name for name, shape in shapes.items() if min(shape, default=0) < 0]:
-            raise MachineError(f"detrt cannot run an engine whose output {varying[0]} has a size that depends on data")
-        return shapes
+        return {name: tuple(self._context.get_tensor_shape(name)) for name in self._work.output_types}
 
     def bind(self, addresses: Mapping[str, int]) -> None:
         for name, address in addresses.items():
             checked(f"take the address of {name}", self._context.set_tensor_address, name, address)
 
+    def bind_varying(self, names: Sequence[str], outputs: VaryingOutputs) -> None:
+        allocator = output_allocator(self._trt, outputs, self._allocation_errors)
+        for name in names:  # The context keeps the allocator alive.
+            checked(f"take an allocator for {name}", self._context.set_output_allocator, name, allocator)
+
     def enqueue(self, stream: int) -> None:
-        checked("run the engine", self._context.execute_async_v3, stream)
+        try:
+            checked("run the engine", self._context.execute_async_v3, stream)
+        finally:
+            if self._allocation_errors:
+                raise self._allocation_errors.pop()
 
     def can_capture(self, stream: int) -> bool:
         """Ordinary TensorRT cannot say beforehand. Its capture fails, and the context stays usable."""
-        return not self._is_rtx or rtx.can_capture(self._context, stream)
+        return not rtx.is_rtx(self._trt) or rtx.can_capture(self._context, stream)

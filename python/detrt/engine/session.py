@@ -32,13 +32,40 @@ def _view(memory: NDArray[np.uint8], shape: Shape, dtype: str) -> NDArray[Any]:
     return memory[: _byte_count(shape, dtype)].view(dtype).reshape(shape)
 
 
+def _is_known(shape: Shape) -> bool:
+    return min(shape, default=0) >= 0
+
+
+class _GrowingBuffers:
+    """The device and pinned memory of the outputs whose size depends on the data."""
+
+    def __init__(self, stream: Stream) -> None:
+        self.shapes: dict[str, Shape] = {}
+        self._stream = stream
+        self._buffers: dict[str, tuple[int, NDArray[np.uint8]]] = {}
+
+    def reserve(self, name: str, size: int) -> int:
+        """An outgrown buffer may still be in use, so it is kept. Sizes are powers of two, which bounds that waste."""
+        if name not in self._buffers or size > len(self._buffers[name][1]):
+            capacity = 1 << (size - 1).bit_length()
+            self._buffers[name] = self._stream.device_memory(capacity), self._stream.pinned_memory(capacity)
+        return self._buffers[name][0]
+
+    def download(self, name: str, dtype: str) -> NDArray[Any]:
+        if not math.prod(shape := self.shapes[name]):
+            return np.empty(shape, dtype)
+        address, pinned = self._buffers[name]
+        self._stream.download(array := _view(pinned, shape, dtype), address)
+        return array
+
+
 @dataclass
 class _BatchState:
     """What a session keeps for one batch size."""
 
     context: ExecutionContext
     outputs: Arrays
-    """Views of the pinned output buffers, with this batch size's shapes."""
+    """Views of the pinned output buffers, with this batch size's shapes. An output of varying size has none."""
     has_run: bool = False
     graph: Any = None
 
@@ -55,7 +82,7 @@ class Session(Generic[WorkType]):
         self.graphs = True
         """Whether launches replay CUDA graphs."""
         self.graph_refusal: str | None = None
-        """The reason why a capture failed. No other is tried, and work without a graph is enqueued directly."""
+        """Why the work cannot be captured. No further capture is tried, and it is enqueued directly."""
         self._states: dict[int, _BatchState] = {}
         """By batch size, in the order of use. The last is the one that `launch` and `download` refer to."""
         with on_gpu():
@@ -70,7 +97,14 @@ class Session(Generic[WorkType]):
         work, stream = self.work, self.stream
         self._activations = stream.device_memory(work.activation_bytes)
         context = work.create_context(self._activations)
-        sizes = {name: _byte_count(shape, work.output_types[name]) for name, shape in context.resize(max_batch).items()}
+        shapes = context.resize(max_batch)
+        self._varying_names = [name for name, shape in shapes.items() if not _is_known(shape)]
+        self._varying = _GrowingBuffers(stream)
+        if self._varying_names:
+            self.graph_refusal = f"the size of its output {self._varying_names[0]} depends on the data"
+        sizes = {
+            name: _byte_count(shape, work.output_types[name]) for name, shape in shapes.items() if _is_known(shape)
+        }
         self._pinned_outputs = {name: stream.pinned_memory(size) for name, size in sizes.items()}
         sizes |= {name: _byte_count(spec.at_batch(max_batch), spec.dtype) for name, spec in work.inputs.items()}
         self.buffer_bytes = sum(sizes.values())
@@ -129,7 +163,12 @@ class Session(Generic[WorkType]):
         outputs = self._current_state().outputs
         for name, array in outputs.items():
             self.stream.download(array, self._addresses[name])
-        return outputs
+        if not self._varying_names:
+            return outputs
+        return {
+            name: outputs[name] if name in outputs else self._varying.download(name, dtype)
+            for name, dtype in self.work.output_types.items()
+        }
 
     def _current_state(self) -> _BatchState:
         return next(reversed(self._states.values()))
@@ -146,7 +185,9 @@ class Session(Generic[WorkType]):
             context = oldest.context
         shapes, dtypes = context.resize(batch), self.work.output_types
         context.bind(self._addresses)
-        outputs = {name: _view(self._pinned_outputs[name], shape, dtypes[name]) for name, shape in shapes.items()}
+        if self._varying_names:
+            context.bind_varying(self._varying_names, self._varying)
+        outputs = {name: _view(memory, shapes[name], dtypes[name]) for name, memory in self._pinned_outputs.items()}
         return _BatchState(context, outputs)
 
     def _capture(self, state: _BatchState) -> None:
