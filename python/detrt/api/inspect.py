@@ -14,7 +14,7 @@ from detrt.errors import out_of_memory_is_named
 from detrt.graph.compile import ATTENTION_PASSES, read_network, run_passes
 from detrt.graph.operators import FUSED, Attention
 from detrt.graph.passes.attention.swap import original_name
-from detrt.graph.report import LeftAlone
+from detrt.graph.report import LeftAlone, Translation
 from detrt.options import ModelOptions, Numerics, SwapOptions, validated
 from detrt.progress import Progress, silent
 from detrt.shapes import Shapes
@@ -50,6 +50,7 @@ class Inspection:
     """This many attention layers were swapped for their portable body."""
     refused: list[LeftAlone]
     conventions: Conventions
+    translations: list[Translation]
 
 
 @out_of_memory_is_named
@@ -78,6 +79,7 @@ def inspect(model: str | os.PathLike[str], shapes: Shapes | None = None, progres
         network.inlined_attention,
         network.report.left_alone(),
         conventions,
+        network.report.translations,
     )
 
 

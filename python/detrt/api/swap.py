@@ -12,7 +12,7 @@ from detrt.files import staged
 from detrt.graph.compile import ATTENTION_PASSES, optimization_passes, run_passes, write_network
 from detrt.graph.network import Network
 from detrt.graph.passes.lower import lower
-from detrt.graph.report import LeftAlone, Refusal
+from detrt.graph.report import LeftAlone, Refusal, Translation
 from detrt.options import CheckOptions, Numerics, SwapAttention, SwapOptions, validated
 from detrt.parity.samples import image_files, make_samples
 from detrt.progress import Progress, silent
@@ -36,6 +36,7 @@ class SwapResult:
     refusals: list[Refusal]
     """These say why each rewrite that found a place to apply did not."""
     conventions: Conventions
+    translations: list[Translation]
 
 
 @out_of_memory_is_named
@@ -75,6 +76,7 @@ def swap(
         options.attention,
         report.refusals,
         network.conventions or Conventions(),
+        report.translations,
     )
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from detrt.conventions import SCALINGS, Conventions
 
 if TYPE_CHECKING:
-    from detrt.graph.report import LeftAlone
+    from detrt.graph.report import LeftAlone, Translation
     from detrt.parity.results import Check
 
 NOTHING_SWAPPED = "No attention was swapped, so the model needs no plugin."
@@ -51,6 +51,12 @@ def _numbers(values: Iterable[float]) -> str:
 
 def left_alone(sites: Iterable[LeftAlone]) -> Iterator[str]:
     return (f"Left alone: {site.node}, because {site.reason}" for site in sites)
+
+
+def translated(translations: Iterable[Translation]) -> Iterator[str]:
+    for entry in translations:
+        raised = f", from opset {entry.file_opset} to {entry.opset}" if entry.file_opset != entry.opset else ""
+        yield f"Translated: {entry.nodes} {entry.operator} nodes{raised}. Checks are against {entry.checked_against}."
 
 
 def changes(rewrites: Sequence[str], overflowing: Sequence[str]) -> Iterator[str]:

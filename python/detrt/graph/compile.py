@@ -8,6 +8,7 @@ from typing import NamedTuple
 from detrt.graph import onnx_file
 from detrt.graph.network import Network
 from detrt.graph.passes.attention.swap import swap_attention
+from detrt.graph.passes.foreign.translation import translate_foreign_nodes
 from detrt.graph.passes.precision import choose_types
 from detrt.graph.passes.preparation import narrow_sampling_grids, refuse_onnx_runtime_operators
 from detrt.graph.passes.rewrites.rules import rewrite_graph
@@ -29,9 +30,10 @@ class OnnxFile(NamedTuple):
 
 
 def read_network(path: Path) -> OnnxFile:
-    """Read an ONNX file into a network that ONNX Runtime can run."""
+    """Read an ONNX file into a network that ONNX Runtime can run once `fix_sizes` has been called."""
     model, files = onnx_file.read(path)
     network = Network.from_onnx(model)
+    translate_foreign_nodes(network)
     narrow_sampling_grids(network)
     return OnnxFile(network, files)
 

@@ -11,7 +11,7 @@ from onnx_graphsurgeon.util.exception import OnnxGraphSurgeonException
 
 from detrt.errors import InputError, first_line
 from detrt.graph.functions import add_functions
-from detrt.graph.nodes import QUANTIZE_OPS, is_constant, operands
+from detrt.graph.nodes import FOREIGN_OPS, QUANTIZE_OPS, is_constant, operands
 from detrt.graph.operators import DOMAIN
 from detrt.shapes import MAX_ELEMENTS
 
@@ -70,8 +70,13 @@ def _infer_types(graph: gs.Graph) -> None:
         if is_constant(tensor) and math.prod(tensor.shape) > _SMALL_CONSTANT:
             skeleton.inputs.append(tensor.to_variable(tensor.dtype, tensor.shape))
             tensor.type = "tensor_type"
+    any_shape = gs.Variable("detrt/any_shape", np.dtype(np.int64))
+    skeleton.inputs.append(any_shape)
     for node in skeleton.nodes:
-        if node.domain == "com.microsoft":
+        if node.op in FOREIGN_OPS:
+            # Each of these gives the type of its first input, as a Reshape does.
+            node.op, node.domain, node.attrs, node.inputs = "Reshape", None, {}, [*node.inputs[:1], any_shape]
+        elif node.domain == "com.microsoft":
             _stand_in_for(node)
     try:
         inferred = onnx.shape_inference.infer_shapes(export_graph(skeleton)).graph.value_info

@@ -3,6 +3,8 @@
 import numpy as np
 import onnx_graphsurgeon as gs
 
+from detrt.graph.operators import DOMAIN
+
 SHAPE_OPS = frozenset({"Shape", "Size"})
 """These read the shape of their input and none of its values."""
 QUANTIZE_OPS = frozenset({"QuantizeLinear", "DequantizeLinear"})
@@ -18,6 +20,12 @@ SEQUENCE_PRODUCERS = frozenset(
 )
 REDUCE_AXES_AS_INPUT_OPSET = 18
 """From this opset on, ReduceMax takes its axes as an input and not as an attribute."""
+NVIDIA_PLUGIN = "MultiscaleDeformableAttnPlugin_TRT"
+MMDEPLOY_SAMPLER = "grid_sampler"
+FOREIGN_ATTENTION_OPS = frozenset({NVIDIA_PLUGIN, "MMCVMultiScaleDeformableAttention"})
+FOREIGN_INPUT_COUNTS = dict.fromkeys(FOREIGN_ATTENTION_OPS, 5) | {MMDEPLOY_SAMPLER: 2, "TRTInstanceNormalization": 3}
+FOREIGN_OPS = frozenset(FOREIGN_INPUT_COUNTS)
+"""Other tools export these for plugins of their own. TensorRT finds a plugin by name alone, so any domain may occur."""
 _CONTROL_FLOW_OPS = frozenset({"If", "Loop", "Scan", "SequenceMap"})
 _LAYER_NORM_OPSET = 17
 
@@ -32,6 +40,11 @@ def is_onnx_runtime_operator(domain: str | None, op: str, opset: int) -> bool:
     return op in ("MemcpyFromHost", "MemcpyToHost", "SimplifiedLayerNormalization") or (
         op == "LayerNormalization" and opset < _LAYER_NORM_OPSET
     )
+
+
+def is_runnable_domain(domain: str | None) -> bool:
+    """Tell whether ONNX Runtime has this domain's operators, or is given their definition."""
+    return not domain or domain == DOMAIN or domain.startswith(("ai.onnx", "com.microsoft"))
 
 
 def is_quantized(node: gs.Node) -> bool:

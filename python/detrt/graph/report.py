@@ -33,6 +33,18 @@ class LeftAlone:
     reason: str
 
 
+@dataclass(frozen=True)
+class Translation:
+    """Another tool's nodes of one type, which were written in standard operators when the file was read."""
+
+    operator: str
+    nodes: int
+    file_opset: int
+    opset: int
+    """This is above the file's opset if that has no GridSample."""
+    checked_against: str = "the operator's definition in standard ONNX operators, and not its maker's plugin"
+
+
 @dataclass
 class Report:
     source: Source | None = None
@@ -42,6 +54,7 @@ class Report:
     refusals: list[Refusal] = field(default_factory=list)
     overflowing: list[str] = field(default_factory=list)
     """These tensors stay FP32 because they are too large for FP16."""
+    translations: list[Translation] = field(default_factory=list)
 
     def count(self, change: str, times: int = 1) -> None:
         if times:

@@ -7,7 +7,7 @@ import onnx
 
 from detrt.errors import InputError, first_line
 from detrt.graph.functions import standard_opset
-from detrt.graph.nodes import is_onnx_runtime_operator
+from detrt.graph.nodes import FOREIGN_INPUT_COUNTS, FOREIGN_OPS, is_onnx_runtime_operator
 from detrt.graph.operators import ATTENTION_TYPES, DOMAIN, OPERATORS, Attention
 
 
@@ -18,6 +18,7 @@ def check_graph(model: onnx.ModelProto) -> None:
     context.opset_imports = {entry.domain: entry.version for entry in model.opset_import} | {"": standard_opset(model)}
     try:
         for value in (*graph.input, *graph.output):
+            _check_is_tensor(value)
             onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
         dims = [
             dim.dim_param
@@ -34,6 +35,15 @@ def check_graph(model: onnx.ModelProto) -> None:
         raise InputError(f"the graph is damaged: it has no type or attribute {error}") from error
     except (onnx.checker.ValidationError, TypeError, ValueError) as error:
         raise InputError(f"the graph is damaged: {first_line(error)}") from error
+
+
+def _check_is_tensor(value: onnx.ValueInfoProto) -> None:
+    """Such a graph is valid ONNX, so it is not called damaged."""
+    if (kind := value.type.WhichOneof("value")) not in (None, "tensor_type"):
+        raise InputError(
+            f"{value.name!r} is of ONNX's {kind.removesuffix('_type').replace('_', ' ')} type, and the inputs and "
+            "outputs of a TensorRT engine are plain tensors: export the model so that it takes and returns only those"
+        )
 
 
 def _check_text(names: list[str]) -> None:
@@ -56,9 +66,14 @@ def _check_node(node: onnx.NodeProto, context: onnx.checker.C.CheckerContext) ->
     _check_text([node.name, node.op_type, node.domain, *node.input, *node.output])
     if node.domain == DOMAIN:
         _check_own_node(node)
+    is_foreign = node.op_type in FOREIGN_OPS
+    if is_foreign:
+        _check_foreign_node(node)
     has_subgraph = any(attribute.HasField("g") for attribute in node.attribute)
-    # ONNX cannot check a subgraph without the names around it, and it has no schemas for ONNX Runtime's operators.
-    if not (has_subgraph or is_onnx_runtime_operator(node.domain, node.op_type, context.opset_imports[""])):
+    # ONNX cannot check a subgraph without the names around it, and it has no schemas for other tools' operators.
+    if not (
+        has_subgraph or is_foreign or is_onnx_runtime_operator(node.domain, node.op_type, context.opset_imports[""])
+    ):
         onnx.checker.check_node(node, context)
     for attribute in node.attribute:
         attribute.s.decode()
@@ -75,6 +90,12 @@ def _check_own_node(node: onnx.NodeProto) -> None:
         raise ValueError(f"the node {node.name} has no attribute {missing[0]}")
     if node.op_type in ATTENTION_TYPES and Attention.from_attributes(stored).op_type != node.op_type:
         raise ValueError(f"the node {node.name} has the attributes of another type")
+
+
+def _check_foreign_node(node: onnx.NodeProto) -> None:
+    expected = FOREIGN_INPUT_COUNTS[node.op_type]
+    if (len(node.input), len(node.output)) != (expected, 1) or not all((*node.input, *node.output)):
+        raise InputError(f"a {node.op_type} node must have {expected} inputs and one output, and {node.name!r} has not")
 
 
 def _check_links(graph: onnx.GraphProto) -> None:

@@ -28,6 +28,8 @@ class GraphRunner(Runner):
         name = f"ONNX Runtime {onnx_runtime().__version__}" + (", dithered" if arithmetic == "dithered" else "")
         if arithmetic == "rounded":
             name = "ONNX Runtime on the CPU" + (", rounding to FP16" if network.float_precision == "fp16" else "")
+        elif (translations := network.report.translations) and not network.compiled:
+            name += f" with standard operators for its {' and '.join(entry.operator for entry in translations)} nodes"
         super().__init__(name, network.inputs)
         self.network, self._arithmetic = network, arithmetic
 

@@ -45,6 +45,7 @@ def _report(found: Inspection) -> Iterator[str]:
         )
     if found.inlined:
         yield f"Swapped for the portable body: {found.inlined} layers"
+    yield from reports.translated(found.translations)
     yield from reports.left_alone(found.refused)
     if not (found.attention or found.inlined or found.refused):
         yield "No deformable attention was found."

@@ -52,6 +52,7 @@ def _report(result: SwapResult) -> Iterator[str]:
     else:
         yield f"Wrote {result.output} ({result.precision.upper()})"
         yield reports.NOTHING_SWAPPED
+    yield from reports.translated(result.translations)
     yield from reports.left_alone(result.left_alone)
     yield from reports.changes(result.rewrites, result.overflowing)
     yield from reports.conventions(result.conventions)

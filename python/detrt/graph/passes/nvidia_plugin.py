@@ -9,10 +9,9 @@ from detrt.errors import InputError
 from detrt.graph.analysis.shapes import TensorShapes
 from detrt.graph.editor import Editor
 from detrt.graph.network import Network
+from detrt.graph.nodes import NVIDIA_PLUGIN
 from detrt.graph.operators import FUSED
 from detrt.progress import Progress
-
-NVIDIA_PLUGIN = "MultiscaleDeformableAttnPlugin_TRT"
 
 
 def use_nvidia_plugin(network: Network, _progress: Progress, version: str) -> None:

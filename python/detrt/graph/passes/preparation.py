@@ -6,7 +6,13 @@ from detrt.errors import InputError
 from detrt.graph.analysis.shapes import BakedBatchError
 from detrt.graph.float_types import convert_to_fp32
 from detrt.graph.network import Network
-from detrt.graph.nodes import is_onnx_runtime_operator, with_subgraphs
+from detrt.graph.nodes import FOREIGN_ATTENTION_OPS, is_onnx_runtime_operator, with_subgraphs
+from detrt.graph.passes.foreign.attention import (
+    correct_output_shapes,
+    expand_attention,
+    foreign_attention,
+    measurable_copy,
+)
 from detrt.input_shapes import check_only_batch_is_free, check_shapes
 from detrt.progress import Progress
 from detrt.shapes import Shapes
@@ -18,7 +24,9 @@ def narrow_sampling_grids(network: Network) -> None:
 
     TorchScript's exporter writes such grids for Deformable DETR and Grounding DINO. PyTorch computed them in FP32.
     """
-    if any(node.op == "GridSample" and node.inputs[1].dtype == np.float64 for node in network.graph.nodes):
+    grid_positions = {"GridSample": 1} | dict.fromkeys(FOREIGN_ATTENTION_OPS, 3)
+    grids = (node.inputs[grid_positions[node.op]] for node in network.graph.nodes if node.op in grid_positions)
+    if any(grid.dtype == np.float64 for grid in grids):
         with network.edit():
             convert_to_fp32(network.graph, np.float64)
 
@@ -35,7 +43,10 @@ def refuse_onnx_runtime_operators(network: Network, _progress: Progress) -> None
 
 
 def fix_sizes(network: Network, shapes: Shapes) -> None:
-    """Give every dynamic dimension but the batch its size, since an attention node's levels are fixed."""
+    """Give every dynamic dimension but the batch its size, since an attention node's levels are fixed.
+
+    Other tools' attention nodes are then written in standard operators, which takes their levels' sizes.
+    """
     inputs = network.inputs
     check_shapes(inputs, shapes)
     check_only_batch_is_free(inputs, shapes)
@@ -43,6 +54,12 @@ def fix_sizes(network: Network, shapes: Shapes) -> None:
         with network.edit():
             for tensor in unsized:
                 tensor.shape = [tensor.shape[0], *shapes[tensor.name][1:]]
+    if foreign_attention(network):
+        measurable = measurable_copy(network)
+        fix_baked_batch(measurable, shapes)
+        expand_attention(network, measurable)
+        fix_baked_batch(network, shapes)
+        correct_output_shapes(network)
 
 
 def fix_baked_batch(network: Network, shapes: Shapes) -> None:
