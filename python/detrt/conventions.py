@@ -156,6 +156,8 @@ class Conventions:
 
     def unknown(self) -> list[str]:
         """Say in words what nothing has decided, with the options that would."""
+        if self.is_unknown("signature") and self.signature is None:
+            return ["which outputs hold detections, as they are of no known family (--outputs ROLE=NAME,...)"]
         return list(dict.fromkeys(question for name, question in _QUESTIONS.items() if self.is_unknown(name)))
 
     def likely_scalings(self) -> list[Preprocessing]:
@@ -170,5 +172,5 @@ class Conventions:
 
     def require_known(self, purpose: str) -> None:
         if questions := self.unknown():
-            advice = " Enough varied images can also show the scaling." if self.is_unknown(*SCALING) else ""
+            advice = " Enough varied images can also show the scaling." if _QUESTIONS["mean"] in questions else ""
             raise InputError(f"{purpose} depends on what the model does not say: {'; '.join(questions)}.{advice}")

@@ -18,6 +18,11 @@ MAX_BYTES = 2 * GIB
 
 _Length = Annotated[FiniteFloat, Field(ge=0)]
 _NAMED = 5
+_LARGEST_FRACTION = 1.01
+_MARGIN, _FAR = 0.1, 0.2
+"""As shares of the image, a box may reach this far past it, and one that starts here is far from the corner."""
+_ENOUGH_BOXES = 20
+_MOST_OVERSHOOTS = 0.1
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +61,11 @@ class Truth:
     """Names by id."""
     objects: NDArray[np.float64]
     """Rows of image number, category id, x, y, width, height, area, and 1 for a crowd."""
+
+    @property
+    def empty_parent(self) -> int | None:
+        """Roboflow's files begin with a category 0 that has no objects, and stands for the whole data set."""
+        return 0 if 0 in self.categories and len(self.categories) > 1 and not (self.objects[:, 1] == 0).any() else None
 
 
 @dataclass(frozen=True)
@@ -121,15 +131,35 @@ def read_annotations(path: Path, folder: Path) -> Dataset:
     )
 
 
-def check_images(files: Iterable[Path], sizes: Sequence[tuple[float | None, float | None]]) -> None:
+def check_images(files: Iterable[Path], dataset: Dataset) -> None:
     """Reads headers alone. Boxes that were drawn at another size or rotation would give a wrong score."""
-    problems = []
-    for path, (width, height) in zip(files, sizes, strict=True):
+    problems, sizes = [], []
+    for path, (width, height) in zip(files, dataset.sizes, strict=True):
         try:
-            size = upright_size(path)
+            sizes.append(size := upright_size(path))
         except InputError as error:
             problems.append(str(error))
             continue
         if width and height and size != (width, height):
             problems.append(f"{path}: it is {size[0]}x{size[1]} when upright, and annotated as {width:g}x{height:g}")
-    _refuse(f"{len(problems)} of the {len(sizes)} annotated images cannot be used", problems)
+    _refuse(f"{len(problems)} of the {len(dataset.sizes)} annotated images cannot be used", problems)
+    objects = dataset.truth.objects
+    _check_boxes(objects[:, 2:6], np.array(sizes)[objects[:, 0].astype(np.intp)])
+
+
+def _check_boxes(boxes: NDArray[np.float64], sizes: NDArray[np.int64]) -> None:
+    """Refuse boxes that cannot be COCO's. `sizes` has the width and height of each one's image."""
+    expected = "but COCO's are left, top, width and height in pixels"
+    if boxes.max() <= _LARGEST_FRACTION:
+        raise InputError(f"the annotations' boxes are normalized, running from 0 to 1, {expected}")
+    overshoots = (boxes[:, :2] + boxes[:, 2:] > (1 + _MARGIN) * sizes).any(1)
+    could_be_corners = (boxes[:, 2:] >= boxes[:, :2]).all() and (boxes[:, 2:] <= (1 + _MARGIN) * sizes).all()
+    # A true box that lies far from the top left corner is rarely larger than that distance on both axes.
+    are_far = (boxes[:, :2] > _FAR * sizes).any(1).sum() >= _ENOUGH_BOXES
+    if could_be_corners and (overshoots.any() or are_far):
+        raise InputError(f"the annotations' boxes are two corners each, {expected}")
+    if overshoots.mean() > _MOST_OVERSHOOTS:
+        raise InputError(
+            f"{overshoots.sum()} of the {len(boxes)} annotated boxes reach far past their image, as centres or "
+            f"another image size would make them, {expected}"
+        )

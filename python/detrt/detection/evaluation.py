@@ -22,7 +22,7 @@ def open_dataset(annotations: Path, images: Path, progress: Progress) -> Dataset
     require_packages("scoring", {"faster_coco_eval": "faster-coco-eval"})
     progress(f"Reading {annotations}")
     dataset = read_annotations(annotations, images)
-    check_images(counted(dataset.files, len(dataset.files), "Checking the images", progress), dataset.sizes)
+    check_images(counted(dataset.files, len(dataset.files), "Checking the images", progress), dataset)
     return dataset
 
 

@@ -24,6 +24,7 @@ _PROCESSORS: dict[str, dict[str, Any]] = {
     **{f"PPDocLayoutV{version}": _DOCLAYOUT | {"resample": 3, "antialias": False} for version in (2, 3, 4)},
 }
 """Each image processor's defaults, where they differ from `_Processor`'s, by the first part of its class's name."""
+_MASKING = ("Detr", "DeformableDetr", "ConditionalDetr", "RfDetr")
 _MODEL_TYPES = {
     **dict.fromkeys(("rt_detr", "rt_detr_v2", "d_fine", "deimv2"), "RTDetr"),
     **dict.fromkeys(("detr", "table-transformer"), "Detr"),
@@ -89,6 +90,8 @@ class FolderSettings(NamedTuple):
     size: tuple[int, int] | None
     """This is the height and width of an input that holds the processor's result for an image that is not tall."""
     files: list[Path]
+    pads_under_a_mask: bool = False
+    """Whether the model has only ever seen padding that a pixel mask marked, as DETR has."""
 
 
 def read_folder_settings(folder: Path) -> FolderSettings:
@@ -116,8 +119,9 @@ def read_folder_settings(folder: Path) -> FolderSettings:
             class_names=names,
             class_count=len(names) + (config.model_type in _SOFTMAX_TYPES),
         )
+    is_masked = kind in _MASKING and not (processor.do_pad and processor.pad_size)
     has_size = stored or config.model_type not in _SQUARE_TYPES
-    return FolderSettings(conventions, size if has_size else None, [folder / CONFIG, path])
+    return FolderSettings(conventions, size if has_size else None, [folder / CONFIG, path], is_masked)
 
 
 def _pixel_conventions(processor: _Processor) -> tuple[Conventions, tuple[int, int] | None]:

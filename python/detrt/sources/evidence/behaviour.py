@@ -65,10 +65,12 @@ class Probe:
             return tables["logits" if signature.logits else "scores"].shape[-1]
         activations = structure.last_activations(self._tensors[signature.rows or signature.scores or ""])
         shapes = [self._runs[0][tensor.name].shape for tensor in activations]
-        widths = [shape[-1] for shape in shapes if len(shape) == 3]
-        if signature.rows and len(widths) > 1 and 4 in widths:  # The boxes' sigmoid leads to the rows too.
-            widths.remove(4)
-        return widths[0] if len(widths) == 1 and (widths != [4] or not signature.rows or len(shapes) > 1) else None
+        if any(len(shape) != 3 for shape in shapes):
+            return None
+        widths = {shape[-1] for shape in shapes}
+        if signature.rows and (len(widths) > 1 or len(shapes) == 1):  # The boxes' sigmoids lead to the rows too.
+            widths.discard(4)
+        return widths.pop() if len(widths) == 1 else None
 
     @cached_property
     def _run(self) -> Any:

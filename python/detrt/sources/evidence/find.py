@@ -21,6 +21,7 @@ _FAMILY_DEFAULTS: dict[str, dict[str, Any]] = {
     "ultralytics": SCALINGS["0-1"] | _OPENCV,
     "Paddle": _OPENCV | {"resample": "bicubic"},
     "mmdeploy": _OPENCV,
+    "DeepStream-Yolo": _OPENCV,
 }
 """Each family differs from RT-DETR in these ways. One with no scaling here has several, or one for each backbone."""
 _LEAST_PATCH = 4
@@ -64,7 +65,7 @@ def _read_outputs(conventions: Conventions, probe: Probe, options: ModelOptions)
     elif signature is None:
         if options.describes_outputs:
             described_signature(None, options, network.inputs)
-        return None, conventions
+        return None, conventions.with_origin("unknown", ["signature"])
     described = conventions.with_values("option" if options.outputs else "measurement", signature=signature)
     recognize(probe.outputs(), described)
     if conventions.signature and not conventions.is_unknown("signature") and not options.outputs and has_all:
