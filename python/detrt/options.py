@@ -56,6 +56,7 @@ class ModelOptions:
     heads: _Positive | None = None
     encoder_heads: _Positive | None = None
     sampling: Sampling | None = None
+    positions: Literal["current", "legacy"] | None = None
     scaling: Scaling | None = None
     mean: tuple[float, float, float] | None = None
     """This is subtracted from pixels that run from 0 to 1, which are then divided by `std`."""

@@ -64,7 +64,7 @@ def upstream_model(points):
         backbone_config=backbone, encoder_in_channels=[16, 32, 48], encoder_hidden_dim=32, encoder_ffn_dim=24
     )
     head = HeadConfig(7, 32, 300, (32, 32, 32), points, nhead=4, num_layers=2, dim_feedforward=40)
-    return enliven(RTDETR(config, head, upstream_positions=True))
+    return enliven(RTDETR(config, head))
 
 
 def upstream_weights(model, spelling):

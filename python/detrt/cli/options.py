@@ -132,6 +132,7 @@ model = _together(
     click.option("--heads", type=click.IntRange(1), help="The decoder's, for a v1 .pth, which does not store it."),
     click.option("--encoder-heads", type=click.IntRange(1), help="For a .pth, which does not store it."),
     click.option("--sampling", type=choice(Sampling), help="For a v2 .pth, which does not store it."),
+    click.option("--positions", type=click.Choice(["current", "legacy"]), help="For a .pth that is not run square."),
     conventions,
 )
 slim = click.option("--slim/--no-slim", default=True, show_default=True, help="Also rewrite the graph to do less work.")

@@ -1,50 +1,75 @@
 """A loaded model, with what it takes to use it."""
 
-import pickle
-import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import torch
+from torch import nn
 
 from detrt.conventions import Conventions
 from detrt.errors import InputError
-from detrt.files import GIB, check_file
 from detrt.model.detector import RTDETR
 from detrt.model.head import HeadConfig
 from detrt.options import ModelOptions
 from detrt.shapes import MAX_SIDE, format_shape
+from detrt.tensors import TensorSpec
 
 DEFAULT_SIZE = (640, 640)
-MAX_CHECKPOINT_BYTES = 8 * GIB
-_SUFFIXES = "Other files are known by their suffix: .onnx, .engine or .npz"
+IMAGES, MASK = "images", "pixel_mask"
+OUTPUTS = ("pred_logits", "pred_boxes")
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    model: RTDETR
+    model: nn.Module
+    """It takes the `inputs` in their order, and returns a dictionary that has the `OUTPUTS`."""
     size: tuple[int, int]
     """The image's height and width."""
+    queries: int
     conventions: Conventions
     files: list[Path]
     assumed: list[str]
     """Settings that the files do not store, and for which the published default was taken."""
+    channels: int = 3
+    takes_mask: bool = False
 
     def __post_init__(self) -> None:
-        strides, head = self.model.config.feat_strides, self.model.decoder.config
-        height, width = self.size
-        if height % max(strides) or width % max(strides) or not 0 < min(self.size) <= max(self.size) <= MAX_SIDE:
-            raise InputError(
-                f"the size {format_shape(self.size)} is impossible: "
-                f"each side must be a multiple of {max(strides)}, up to {MAX_SIDE}"
-            )
-        tokens = sum(height * width // stride**2 for stride in strides)
-        if tokens < head.num_queries:
-            raise InputError(
-                f"the size {format_shape(self.size)} is too small: it has {tokens} tokens, "
-                f"from which {head.num_queries} queries are selected"
-            )
+        if self.channels not in (1, 3):
+            raise InputError(f"{self.files[0]} takes images of {self.channels} channels, and detrt feeds 1 or 3")
+
+    @property
+    def inputs(self) -> dict[str, TensorSpec]:
+        """The mask is 1 on the image and 0 on its padding."""
+        mask = {MASK: TensorSpec("float32", (None, *self.size))} if self.takes_mask else {}
+        return {IMAGES: TensorSpec("float32", (None, self.channels, *self.size))} | mask
+
+
+def own_checkpoint(
+    model: RTDETR, size: tuple[int, int], conventions: Conventions, files: list[Path], assumed: list[str]
+) -> Checkpoint:
+    """Describe a model that has detrt's own head, if it can run at this size."""
+    strides, head = model.config.feat_strides, model.decoder.config
+    check_sides(size, max(strides))
+    tokens = sum(size[0] * size[1] // stride**2 for stride in strides)
+    if tokens < head.num_queries:
+        raise InputError(
+            f"the size {format_shape(size)} is too small: it has {tokens} tokens, "
+            f"from which {head.num_queries} queries are selected"
+        )
+    conventions = replace(conventions, class_count=head.num_classes)
+    return Checkpoint(model.eval(), size, head.num_queries, conventions, files, assumed, input_channels(model.backbone))
+
+
+def check_sides(size: tuple[int, int], multiple: int) -> None:
+    if any(side % multiple or not 0 < side <= MAX_SIDE for side in size):
+        raise InputError(
+            f"the size {format_shape(size)} is impossible: each side must be a multiple of {multiple}, up to {MAX_SIDE}"
+        )
+
+
+def input_channels(model: nn.Module) -> int:
+    """Ask the first convolution, since configurations keep this number in several places that need not agree."""
+    return next(module.in_channels for module in model.modules() if isinstance(module, nn.Conv2d))
 
 
 def with_options(head: HeadConfig, options: ModelOptions) -> HeadConfig:
@@ -56,19 +81,3 @@ def with_options(head: HeadConfig, options: ModelOptions) -> HeadConfig:
         "cross_attn_method": options.sampling,
     }
     return replace(head, **{name: value for name, value in chosen.items() if value is not None})
-
-
-def load_pickled(path: Path) -> Any:
-    """A file of `torch.save`, without running any code in it."""
-    check_file(path, MAX_CHECKPOINT_BYTES)
-    try:
-        return torch.load(path, map_location="cpu", weights_only=True)
-    except pickle.UnpicklingError as error:
-        if not re.search("GLOBAL|BUILD|unsupported class", str(error)):
-            raise InputError(f"{path} is not a PyTorch checkpoint, or is damaged. {_SUFFIXES}") from error
-        raise InputError(
-            f"{path} is not a checkpoint of plain weights, and detrt runs no code from a file. If it is a whole "
-            "pickled model, as ultralytics saves, export it to ONNX with its own tool and pass that file"
-        ) from error
-    except Exception as error:  # The unpickler fails in many ways on a foreign file.
-        raise InputError(f"{path} is not a PyTorch checkpoint, or is cut short. {_SUFFIXES}") from error

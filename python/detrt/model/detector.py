@@ -1,12 +1,18 @@
 """The whole detector: transformers' backbone and hybrid encoder under our head."""
 
+from collections import OrderedDict
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from transformers import AutoBackbone, RTDetrConfig
-from transformers.models.rt_detr.modeling_rt_detr import RTDetrHybridEncoder, build_2d_sinusoidal_position_embedding
+from transformers.activations import get_activation
+from transformers.models.rt_detr.modeling_rt_detr import (
+    RTDetrHybridEncoder,
+    RTDetrRepVggBlock,
+    build_2d_sinusoidal_position_embedding,
+)
 
 from detrt.model.denoising import Target
 from detrt.model.head import HeadConfig, RTDETRTransformer
@@ -39,7 +45,7 @@ def head_config(config: RTDetrConfig) -> HeadConfig:
 class _Positions(nn.Module):
     """The encoder's position embedding, which an export sees as one constant rather than as FP64 operators.
 
-    Upstream numbers a map as if its sides were exchanged, and transformers does not. They differ unless it is square.
+    Upstream used to number a map as if its sides were exchanged, which differs unless it is square.
     """
 
     def __init__(self, config: RTDetrConfig, exchange_sides: bool) -> None:
@@ -56,8 +62,12 @@ class _Positions(nn.Module):
 class RTDETR(nn.Module):
     """`config` gives the backbone and the encoder, and also the head unless `head` is given."""
 
-    def __init__(self, config: RTDetrConfig, head: HeadConfig | None = None, upstream_positions: bool = False) -> None:
+    def __init__(self, config: RTDetrConfig, head: HeadConfig | None = None, legacy_positions: bool = False) -> None:
         super().__init__()
+        if config.encoder_layers and config.encoder_hidden_dim % (heads := config.encoder_attention_heads):
+            raise ValueError(
+                f"{config.encoder_hidden_dim} channels do not divide into {heads} heads: set --encoder-heads"
+            )
         self.config = config
         self.backbone = AutoBackbone.from_config(config.backbone_config)
         width = config.encoder_hidden_dim
@@ -67,8 +77,23 @@ class RTDETR(nn.Module):
         )
         self.encoder = RTDetrHybridEncoder(config)
         for block in self.encoder.aifi:
-            block.position_embedding = _Positions(config, upstream_positions)
+            block.position_embedding = _Positions(config, legacy_positions)
         self.decoder = RTDETRTransformer(head or head_config(config))
+
+    def replace_rep_blocks(self, count: int, *, fused: bool) -> None:
+        """Give each of the encoder's fusion layers this many RepVGG blocks, where transformers always makes three.
+
+        A fused block has one convolution in place of two normalized branches.
+        """
+
+        def block(width: int) -> nn.Module:
+            if not fused:
+                return RTDetrRepVggBlock(self.config)
+            activation = get_activation(self.config.activation_function)
+            return nn.Sequential(OrderedDict(conv=nn.Conv2d(width, width, 3, padding=1), activation=activation))
+
+        for layer in (*self.encoder.fpn_blocks, *self.encoder.pan_blocks):
+            layer.bottlenecks = nn.Sequential(*(block(layer.conv1.conv.out_channels) for _ in range(count)))
 
     def encode(self, images: Tensor) -> list[Tensor]:
         """The feature maps that the head reads."""

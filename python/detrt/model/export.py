@@ -2,7 +2,9 @@
 
 import io
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
 
 import onnx
 import torch
@@ -10,34 +12,29 @@ from torch import Tensor, nn
 
 from detrt.errors import InputError
 from detrt.graph.network import Network
-from detrt.model.checkpoint import Checkpoint
+from detrt.model.checkpoint import IMAGES, MASK, OUTPUTS, Checkpoint
 from detrt.model.detector import RTDETR
 from detrt.options import Part
 
 OPSET = 17
 """The first with LayerNormalization as one operator, which cannot overflow halfway."""
-IMAGES = "images"
-OUTPUTS = ("pred_logits", "pred_boxes")
 _TRACED_BATCH = 2
 """At 1, a trace cannot tell the batch from an axis that broadcasts."""
 
 
 class _Detector(nn.Module):
-    def __init__(self, model: RTDETR) -> None:
+    def __init__(self, model: nn.Module) -> None:
         super().__init__()
         self.model = model
 
-    def forward(self, images: Tensor) -> list[Tensor]:
-        return self.predict(self.model.encode(images))
-
-    def predict(self, features: Sequence[Tensor]) -> list[Tensor]:
-        outputs = self.model.decoder(features)
+    def forward(self, *inputs: Any) -> list[Tensor]:
+        outputs = self.model(*inputs)
         return [outputs[name] for name in OUTPUTS]
 
 
 class _Head(_Detector):
     def forward(self, *features: Tensor) -> list[Tensor]:
-        return self.predict(features)
+        return super().forward(features)
 
 
 class _Decoder(nn.Module):
@@ -57,12 +54,17 @@ class _Decoder(nn.Module):
 @torch.no_grad()
 def _part(checkpoint: Checkpoint, part: Part, denoising: int) -> tuple[nn.Module, dict[str, Tensor]]:
     """The module to trace, and its inputs."""
-    model, images = checkpoint.model, torch.zeros(_TRACED_BATCH, 3, *checkpoint.size)
+    model = checkpoint.model
+    whole = {name: torch.ones(spec.at_batch(_TRACED_BATCH)) for name, spec in checkpoint.inputs.items()}
+    if checkpoint.takes_mask:
+        whole[MASK][-1, checkpoint.size[0] // 2 :] = 0  # transformers leaves out a mask that hides nothing.
     if part == "detector":
-        return _Detector(model), {IMAGES: images}
-    features = model.encode(images)
+        return _Detector(model), whole
+    if not isinstance(model, RTDETR):
+        raise InputError(f"--part {part} is for RT-DETR and RT-DETRv2; other families are exported whole")
+    features = model.encode(whole[IMAGES])
     if part == "head":
-        return _Head(model), {f"features_{level}": feature for level, feature in enumerate(features)}
+        return _Head(model.decoder), {f"features_{level}": feature for level, feature in enumerate(features)}
     memory, shapes = model.decoder.flatten_levels(features)
     queries = model.decoder.config.num_queries + denoising
     inputs = {
@@ -74,18 +76,46 @@ def _part(checkpoint: Checkpoint, part: Part, denoising: int) -> tuple[nn.Module
     return _Decoder(model, shapes), inputs | mask
 
 
+@contextmanager
+def _constant_positions(module: nn.Module, inputs: Sequence[Tensor]) -> Iterator[None]:
+    """Make a trace see a vision transformer's resized position embedding as a constant.
+
+    It depends on the image's size alone, and the exporter has no operator for its antialiased resize.
+    """
+    owners: list[Any] = [part for part in module.modules() if hasattr(part, "interpolate_pos_encoding")]
+
+    def remember(owner: Any) -> None:
+        compute, results = owner.interpolate_pos_encoding, []
+
+        def first_result(*arguments: Any, **keywords: Any) -> Tensor:
+            if not results:
+                results.append(compute(*arguments, **keywords).detach().clone())
+            return results[0]
+
+        owner.interpolate_pos_encoding = first_result
+
+    for owner in owners:
+        remember(owner)
+    try:
+        if owners:
+            module(*(tensor[:1] for tensor in inputs))
+        yield
+    finally:
+        for owner in owners:
+            del owner.interpolate_pos_encoding
+
+
 def export_network(checkpoint: Checkpoint, part: Part = "detector", denoising: int = 0) -> Network:
     """The batch is dynamic, and the network carries the checkpoint's conventions."""
     if denoising and part != "decoder":
         raise InputError("--denoising needs --part decoder")
     module, inputs = _part(checkpoint, part, denoising)
-    config = checkpoint.model.decoder.config
     buffer = io.BytesIO()
-    with warnings.catch_warnings(), torch.no_grad():
+    with warnings.catch_warnings(), torch.no_grad(), _constant_positions(module.eval(), list(inputs.values())):
         # Sizes are fixed on purpose. The TorchScript exporter is deprecated, but several times faster.
         warnings.simplefilter("ignore")
         torch.onnx.export(
-            module.eval(),
+            module,
             tuple(inputs.values()),
             buffer,  # type: ignore[arg-type]
             input_names=list(inputs),
@@ -95,8 +125,9 @@ def export_network(checkpoint: Checkpoint, part: Part = "detector", denoising: i
             dynamo=False,
         )
     model = onnx.load_model_from_string(buffer.getvalue())
-    leading: list[str | int] = ["batch", *([config.num_layers] if denoising else []), config.num_queries + denoising]
-    for output, width in zip(model.graph.output, (config.num_classes, 4), strict=True):
+    layers = [len(module.head.decoder.layers)] if isinstance(module, _Decoder) and denoising else []
+    leading: list[str | int] = ["batch", *layers, checkpoint.queries + denoising]
+    for output, width in zip(model.graph.output, (checkpoint.conventions.class_count, 4), strict=True):
         output.type.CopyFrom(onnx.helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, [*leading, width]))
     network = Network.from_onnx(model)
     network.conventions = checkpoint.conventions

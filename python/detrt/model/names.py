@@ -1,7 +1,8 @@
 """The one table of weight names, and the strict copy that follows it."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 import torch
@@ -67,6 +68,28 @@ _TABLE = (
 _OPTIONAL = re.compile(r"\.(num_batches_tracked|n(um)?_points_scale|anchors|valid_mask)$")
 
 
+@dataclass
+class WeightProblems:
+    """These are the weights in which a checkpoint and its model disagree."""
+
+    missing: list[str] = field(default_factory=list)
+    unused: list[str] = field(default_factory=list)
+    misshapen: list[tuple[str, Sequence[int], Sequence[int]]] = field(default_factory=list)
+    """Each has its name, the stored shape and the model's."""
+    not_finite: list[str] = field(default_factory=list)
+
+    def refuse(self, source: str) -> None:
+        """Raise an error that names them, if there are any."""
+        problems = {
+            "missing": [name for name in self.missing if not _OPTIONAL.search(name)],
+            "unused": [name for name in self.unused if not _OPTIONAL.search(name)],
+            "of the wrong shape": [f"{name} is {list(has)}, not {list(needs)}" for name, has, needs in self.misshapen],
+            "holding NaN or inf": self.not_finite,
+        }
+        if report := [f"weights {kind}: {_some(names)}" for kind, names in problems.items() if names]:
+            raise InputError(f"{source}: " + "; ".join(report))
+
+
 def spellings(name: str, dialect: Dialect) -> list[str]:
     """What a checkpoint may call one of our weights, the usual spelling first."""
     names = [name]
@@ -89,24 +112,23 @@ def _with_separate_projections(weights: Mapping[str, Tensor]) -> Iterator[tuple[
 def copy_weights(model: nn.Module, stored: Mapping[str, Tensor], dialect: Dialect, source: str) -> None:
     """Fill `model` from a checkpoint that holds exactly its weights."""
     unused = dict(_with_separate_projections(stored))
-    problems: dict[str, list[str]] = {"missing": [], "unused": [], "of the wrong shape": [], "holding NaN or inf": []}
+    problems = WeightProblems()
     for name, destination in _with_separate_projections(model.state_dict()):
         names = spellings(name, dialect)
         found = next((n for n in names if n in unused), None)
         if found is None:
-            problems["missing"] += [] if _OPTIONAL.search(name) else names[:1]
+            problems.missing.append(names[0])
             continue
         tensor = unused.pop(found)
         for alias in names:
             if alias in unused and torch.equal(unused[alias], tensor):
                 del unused[alias]
         if tensor.shape != destination.shape:
-            problems["of the wrong shape"].append(f"{found} is {list(tensor.shape)}, not {list(destination.shape)}")
+            problems.misshapen.append((found, tensor.shape, destination.shape))
         elif not destination.copy_(tensor).isfinite().all():
-            problems["holding NaN or inf"].append(found)
-    problems["unused"] = [name for name in unused if not _OPTIONAL.search(name)]
-    if report := [f"weights {kind}: {_some(names)}" for kind, names in problems.items() if names]:
-        raise InputError(f"{source}: " + "; ".join(report))
+            problems.not_finite.append(found)
+    problems.unused = list(unused)
+    problems.refuse(source)
 
 
 def transformers_weights(model: nn.Module) -> dict[str, Tensor]:

@@ -6,18 +6,16 @@ from contextlib import ExitStack
 
 import torch
 
-from detrt.model.checkpoint import Checkpoint
-from detrt.model.export import IMAGES, OUTPUTS
+from detrt.model.checkpoint import OUTPUTS, Checkpoint
 from detrt.parity.runner import DITHER, Runner
-from detrt.tensors import Arrays, TensorSpec
+from detrt.tensors import Arrays
 
 
 class TorchRunner(Runner):
     """It has the inputs and outputs of the checkpoint's export."""
 
     def __init__(self, checkpoint: Checkpoint, *, dithered: bool = False) -> None:
-        inputs = {IMAGES: TensorSpec("float32", (None, 3, *checkpoint.size))}
-        super().__init__(f"PyTorch {torch.__version__}" + (", dithered" if dithered else ""), inputs)
+        super().__init__(f"PyTorch {torch.__version__}" + (", dithered" if dithered else ""), checkpoint.inputs)
         self._model, self._dithered = checkpoint.model, dithered
 
     def load(self, resources: ExitStack) -> Callable[[Arrays], Arrays]:
@@ -25,7 +23,7 @@ class TorchRunner(Runner):
 
         @torch.no_grad()
         def run(feeds: Arrays) -> Arrays:
-            outputs = model(torch.from_numpy(feeds[IMAGES]))
+            outputs = model(*(torch.from_numpy(feeds[name]) for name in self.inputs))
             return {name: outputs[name].numpy() for name in OUTPUTS}
 
         return run

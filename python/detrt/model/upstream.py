@@ -1,99 +1,106 @@
 """Loading a `.pth` of the original RT-DETR repository, v1 or v2. It has no settings, so sizes come from its weights."""
 
 import re
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from torch import Tensor
 from transformers import RTDetrConfig, RTDetrResNetConfig
 
 from detrt.conventions import Conventions
 from detrt.errors import InputError, first_line
-from detrt.model.checkpoint import DEFAULT_SIZE, Checkpoint, load_pickled, with_options
+from detrt.model.checkpoint import DEFAULT_SIZE, Checkpoint, own_checkpoint, with_options
 from detrt.model.detector import RTDETR
 from detrt.model.head import HeadConfig
 from detrt.model.names import copy_weights
+from detrt.model.upstream_weights import FIRST_LAYER, UpstreamWeights
 from detrt.options import ModelOptions
 from detrt.shapes import format_shape
 
-_LAYER = "decoder.decoder.layers.0."
-_FIRST_STRIDE = 8
+_STEM_STRIDE = 4
 _USUAL = HeadConfig()
-
-
-class _Weights:
-    def __init__(self, stored: Any, path: Path) -> None:
-        for key in ("ema", "module", "model"):
-            if isinstance(stored, Mapping) and isinstance(stored.get(key), Mapping):
-                stored = stored[key]
-        items = stored.items() if isinstance(stored, Mapping) else ()
-        # Saving a DistributedDataParallel wrapper adds the prefix.
-        self.tensors = {str(k).removeprefix("module."): v for k, v in items if isinstance(v, Tensor)}
-        self.path = path
-        if not any(name.startswith(_LAYER + "cross_attn.") for name in self.tensors):
-            raise InputError(f"{path} holds no RT-DETR decoder under 'ema', 'model' or at its top level")
-        if not any(name.startswith("backbone.res_layers.") for name in self.tensors):
-            raise InputError(
-                f"{path}: its backbone is not the PResNet of RT-DETR's R18 to R101. "
-                "Export it to ONNX with its own repository and pass that file"
-            )
-
-    def side(self, name: str, axis: int = 0) -> int:
-        if name not in self.tensors:
-            raise InputError(f"{self.path}: weights missing: {name}")
-        return self.tensors[name].shape[axis]
-
-    def count(self, prefix: str) -> int:
-        """The length of a module list."""
-        found = (re.match(re.escape(prefix) + r"\.(\d+)\.", name) for name in self.tensors)
-        return len({number[1] for number in found if number})
+_POSITIONS_CORRECTED = "2026-10-09"
+"""Until this day, upstream's encoder numbered its positions as if a map's sides were exchanged."""
+_REP_BLOCKS = "encoder.fpn_blocks.0.bottlenecks"
+_BRANCH = re.compile(r"\.bottlenecks\.\d+\.conv[12]\.")
 
 
 def load_upstream(path: Path, options: ModelOptions) -> Checkpoint:
-    weights = _Weights(load_pickled(path), path)
+    weights = UpstreamWeights(path)
+    positions = options.positions or ("legacy" if weights.date and weights.date < _POSITIONS_CORRECTED else "current")
+    # deploy() adds one convolution to each RepVGG block, and leaves the two branches that it replaces unused.
+    is_deployed = f"{_REP_BLOCKS}.0.conv.weight" in weights.tensors
+    tensors = {name: t for name, t in weights.tensors.items() if not (is_deployed and _BRANCH.search(name))}
     try:
-        config = _encoder_config(weights)
-        head, assumed = _head_config(weights, config, options)
-        model = RTDETR(config, head, upstream_positions=True)
-    except (ValueError, IndexError) as error:
+        config, assumed = _encoder_config(weights, options)
+        head, assumed_of_head = _head_config(weights, config, options)
+        model = RTDETR(config, head, legacy_positions=positions == "legacy")
+        model.replace_rep_blocks(weights.count(_REP_BLOCKS), fused=is_deployed)
+        size = options.size or _size_of_anchors(tensors.get("decoder.anchors"), config.feat_strides[0])
+    except (ValueError, IndexError, ArithmeticError) as error:
         raise InputError(f"{path}: no model can be made with these settings ({first_line(error)})") from error
-    copy_weights(model, weights.tensors, "upstream", str(path))
-    if not (size := options.size or _size_of_anchors(weights.tensors.get("decoder.anchors"))):
+    copy_weights(model, tensors, "upstream", str(path))
+    assumed += assumed_of_head
+    if size is None:
         size = DEFAULT_SIZE
         assumed.append(f"--size {format_shape(size)}")
-    conventions = Conventions(class_count=head.num_classes).with_origin("family default")
-    return Checkpoint(model.eval(), size, conventions, [path], assumed)
+    if size[0] != size[1] and config.encoder_layers and not options.positions:
+        assumed.append(f"--positions {positions}")
+    return own_checkpoint(model, size, Conventions().with_origin("family default"), [path], assumed)
 
 
-def _encoder_config(weights: _Weights) -> RTDetrConfig:
+def _encoder_config(weights: UpstreamWeights, options: ModelOptions) -> tuple[RTDetrConfig, list[str]]:
+    """The backbone and the encoder, and the defaults taken for what the file does not store."""
     stages = [f"backbone.res_layers.{i}.blocks" for i in range(weights.count("backbone.res_layers"))]
     bottleneck = f"{stages[0]}.0.branch2c.conv.weight" in weights.tensors
     widths = [weights.side(f"{stage}.0.branch2{'c' if bottleneck else 'b'}.conv.weight") for stage in stages]
+    convolution = "0" if "encoder.input_proj.0.0.weight" in weights.tensors else "conv"
+    levels = range(weights.count("encoder.input_proj"))
+    used = _stages_of([weights.side(f"encoder.input_proj.{i}.{convolution}.weight", 1) for i in levels], widths)
     backbone = RTDetrResNetConfig(
+        num_channels=weights.side("backbone.conv1.conv1_1.conv.weight", 1),
         embedding_size=weights.side("backbone.conv1.conv1_3.conv.weight"),
         hidden_sizes=widths,
         depths=[weights.count(stage) for stage in stages],
         layer_type="bottleneck" if bottleneck else "basic",
-        out_indices=[2, 3, 4],
+        out_indices=[stage + 1 for stage in used],
     )
-    width = weights.side("encoder.lateral_convs.0.conv.weight")
-    return RTDetrConfig(
+    width = weights.side(f"encoder.input_proj.0.{convolution}.weight")
+    attended = list(levels[len(levels) - weights.count("encoder.encoder") :])
+    heads = options.encoder_heads or _USUAL.nhead
+    assumed = [f"--encoder-heads {heads}"] if attended and not options.encoder_heads else []
+    if attended not in ([], list(levels)) and (len(levels), attended) != (3, [2]):
+        assumed.append(f"use_encoder_idx {attended}")  # No published model shows where such an encoder attends.
+    config = RTDetrConfig(
         backbone_config=backbone,
-        encoder_in_channels=widths[1:],
+        encoder_in_channels=[widths[stage] for stage in used],
+        feat_strides=[_STEM_STRIDE * 2**stage for stage in used],
         encoder_hidden_dim=width,
+        encode_proj_layers=attended,
+        encoder_attention_heads=heads,
         encoder_layers=weights.count("encoder.encoder.0.layers"),
-        encoder_ffn_dim=weights.side("encoder.encoder.0.layers.0.linear1.weight"),
-        hidden_expansion=weights.side("encoder.fpn_blocks.0.conv1.conv.weight") / width,
+        encoder_ffn_dim=weights.side("encoder.encoder.0.layers.0.linear1.weight") if attended else width,
+        # transformers multiplies by this and rounds down, which must not lose a channel.
+        hidden_expansion=(weights.side("encoder.fpn_blocks.0.conv1.conv.weight") + 0.5) / width if used[1:] else 1.0,
     )
+    return config, assumed
 
 
-def _head_config(weights: _Weights, encoder: RTDetrConfig, options: ModelOptions) -> tuple[HeadConfig, list[str]]:
+def _stages_of(channels: list[int], widths: list[int]) -> range:
+    """Find the backbone's stages that the encoder reads. They are neighbours, since it doubles each map's size."""
+    for first in reversed(range(len(widths))):
+        if channels and widths[first : first + len(channels)] == channels:
+            return range(first, first + len(channels))
+    raise ValueError(f"its encoder reads maps of {channels} channels, and its backbone gives {widths}")
+
+
+def _head_config(
+    weights: UpstreamWeights, encoder: RTDetrConfig, options: ModelOptions
+) -> tuple[HeadConfig, list[str]]:
     """The head, and the defaults taken for what the file does not store, as the options that would set them."""
     levels, layers = weights.count("decoder.input_proj"), weights.count("decoder.decoder.layers")
-    all_points = weights.side(_LAYER + "cross_attn.attention_weights.weight")
+    all_points = weights.side(FIRST_LAYER + "cross_attn.attention_weights.weight")
     assumed = []
-    if (scales := weights.tensors.get(_LAYER + "cross_attn.num_points_scale")) is not None:
+    if (scales := weights.tensors.get(FIRST_LAYER + "cross_attn.num_points_scale")) is not None:
         heads = all_points // len(scales)
         points: list[int] = []
         while sum(points) < len(scales):
@@ -107,21 +114,23 @@ def _head_config(weights: _Weights, encoder: RTDetrConfig, options: ModelOptions
 
     learned = "decoder.tgt_embed.weight" in weights.tensors
     queries = weights.side("decoder.tgt_embed.weight") if learned else _USUAL.num_queries
-    is_r50_m = encoder.backbone_config.depths[2] == 6 and encoder.hidden_expansion == 0.5 and layers == 6
-    eval_idx = 2 if is_r50_m and encoder.backbone_config.layer_type == "bottleneck" else layers - 1
+    backbone, width = encoder.backbone_config, encoder.encoder_hidden_dim
+    is_r50 = backbone.layer_type == "bottleneck" and list(backbone.depths) == [3, 4, 6, 3]
+    is_r50_m = is_r50 and int(encoder.hidden_expansion * width) * 2 == width and layers == 6
+    eval_idx = 2 if is_r50_m else layers - 1
     assumed += [] if learned or options.queries else [f"--queries {queries}"]
     assumed += [] if options.eval_idx is not None else [f"--eval-idx {eval_idx}"]
     assumed += [] if scales is None or options.sampling else ["--sampling default"]
     classes = weights.side("decoder.dec_score_head.0.weight")
     head = HeadConfig(
         num_classes=classes,
-        hidden_dim=weights.side(_LAYER + "norm1.weight"),
+        hidden_dim=weights.side(FIRST_LAYER + "norm1.weight"),
         num_queries=queries,
         feat_channels=(encoder.encoder_hidden_dim,) * len(encoder.encoder_in_channels),
         num_points=tuple(points),
         nhead=heads,
         num_layers=layers,
-        dim_feedforward=weights.side(_LAYER + "linear1.weight"),
+        dim_feedforward=weights.side(FIRST_LAYER + "linear1.weight"),
         eval_idx=eval_idx,
         learn_query_content=learned,
         agnostic_selection=weights.side("decoder.enc_score_head.weight") != classes,
@@ -130,11 +139,11 @@ def _head_config(weights: _Weights, encoder: RTDetrConfig, options: ModelOptions
     return with_options(head, options), assumed
 
 
-def _size_of_anchors(anchors: Tensor | None) -> tuple[int, int] | None:
+def _size_of_anchors(anchors: Tensor | None, stride: int) -> tuple[int, int] | None:
     """The image size for which v2 stored its anchors, from their spacing on the first level."""
     if anchors is None:
         return None
     boxes = anchors[0].float().sigmoid()
     centres = boxes[boxes[:, 2] < 0.075, :2]
-    width, height = (round(1 / axis.unique().diff().mean().item()) * _FIRST_STRIDE for axis in centres.T)
+    width, height = (round(1 / axis.unique().diff().mean().item()) * stride for axis in centres.T)
     return height, width
