@@ -55,6 +55,7 @@ class ModelOptions:
     """The decoder layer whose results are used."""
     heads: _Positive | None = None
     encoder_heads: _Positive | None = None
+    encoder_levels: tuple[int, ...] | None = None
     sampling: Sampling | None = None
     positions: Literal["current", "legacy"] | None = None
     scaling: Scaling | None = None

@@ -46,7 +46,7 @@ def pictures(count, size, seed=5):
 
 
 @torch.no_grad()
-def enliven(model, size=(160, 160)):
+def enliven(model, size=(160, 160), channels=3):
     """Under the stock initialization the attention hardly affects the result, and every check passes."""
     torch.manual_seed(0)
     for name, module in model.named_modules():
@@ -65,7 +65,7 @@ def enliven(model, size=(160, 160)):
         if isinstance(module, torch.nn.BatchNorm2d):
             module.momentum = 1.0
             module.train()
-    model(pictures(4, size, seed=4))
+    model(pictures(4, size, seed=4)[:, :channels])
     return model.eval()
 
 

@@ -3,7 +3,10 @@
 import json
 import os
 import shutil
+from argparse import Namespace
+from collections import defaultdict
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
@@ -56,15 +59,31 @@ def test_upstream_names(ours, upstream):
     assert upstream in spellings(ours, "upstream")
 
 
-def upstream_model(points):
+def upstream_model(points=(4, 4, 4), stages=(1, 2, 3), channels=3, blocks=3, legacy_positions=False, **encoder):
+    widths = [16, 24, 32, 48]
     backbone = RTDetrResNetConfig(
-        embedding_size=8, hidden_sizes=[16, 16, 32, 48], depths=[1, 2, 1, 1], out_indices=[2, 3, 4]
+        num_channels=channels,
+        embedding_size=8,
+        hidden_sizes=widths,
+        depths=[1, 2, 1, 1],
+        out_indices=[stage + 1 for stage in stages],
     )
     config = RTDetrConfig(
-        backbone_config=backbone, encoder_in_channels=[16, 32, 48], encoder_hidden_dim=32, encoder_ffn_dim=24
+        backbone_config=backbone,
+        encoder_in_channels=[widths[stage] for stage in stages],
+        encoder_hidden_dim=32,
+        encoder_ffn_dim=24,
+        **encoder,
     )
-    head = HeadConfig(7, 32, 300, (32, 32, 32), points, nhead=4, num_layers=2, dim_feedforward=40)
-    return enliven(RTDETR(config, head))
+    head = HeadConfig(7, 32, 300, (32,) * len(stages), points, nhead=4, num_layers=2, dim_feedforward=40)
+    model = RTDETR(config, head, legacy_positions)
+    model.replace_rep_blocks(blocks, fused=False)
+    return enliven(model, channels=channels)
+
+
+@pytest.fixture(scope="module")
+def usual_model():
+    return upstream_model()
 
 
 def upstream_weights(model, spelling):
@@ -77,9 +96,9 @@ def upstream_weights(model, spelling):
 
 
 @torch.no_grad()
-def assert_same_model(checkpoint, model):
-    images = pictures(1, (128, 160))
-    assert_close(checkpoint.model(images).values(), model(images).values(), 0)
+def assert_same_model(checkpoint, model, tolerance=0):
+    images = pictures(1, (128, 160))[:, : checkpoint.channels]
+    assert_close(checkpoint.model(images).values(), model(images).values(), tolerance)
 
 
 def test_v2_gives_its_heads_points_and_size_and_prefers_the_average(tmp_path):
@@ -89,18 +108,133 @@ def test_v2_gives_its_heads_points_and_size_and_prefers_the_average(tmp_path):
     torch.save({"model": {k: v * 0 for k, v in weights.items()}, "ema": {"module": weights}}, tmp_path / "v2.pth")
     checkpoint = load(tmp_path / "v2.pth")
     assert checkpoint.size == (512, 800)
-    assert checkpoint.assumed == ["--queries 300", "--eval-idx 1", "--sampling default"]
+    assert checkpoint.assumed == [
+        "--encoder-heads 8",
+        "--queries 300",
+        "--eval-idx 1",
+        "--sampling default",
+        "--positions current",
+    ]
     assert_same_model(checkpoint, model)
 
 
-def test_v1_states_what_it_assumes_and_takes_options(tmp_path):
-    model = upstream_model((4, 4, 4))
+def test_v1_states_what_it_assumes_and_takes_options(usual_model, tmp_path):
+    model = usual_model
     weights = {k: v for k, v in upstream_weights(model, -1).items() if "num_points_scale" not in k}
     torch.save({"model": weights, "ema": None}, tmp_path / "v1.pth")
-    assert load(tmp_path / "v1.pth").assumed == ["--heads 8", "--queries 300", "--eval-idx 1", "--size 640x640"]
+    assert load(tmp_path / "v1.pth").assumed == [
+        "--encoder-heads 8",
+        "--heads 8",
+        "--queries 300",
+        "--eval-idx 1",
+        "--size 640x640",
+    ]
     assert_same_model(load(tmp_path / "v1.pth", heads=4), model)
     with pytest.raises(InputError, match="do not divide into 5 heads"):
         load(tmp_path / "v1.pth", heads=5)
+
+
+def saved(content, tmp_path, name="last.ckpt"):
+    torch.save(content, tmp_path / name)
+    return tmp_path / name
+
+
+def behind(prefix, weights, factor=1):
+    return {prefix + name: tensor * factor for name, tensor in weights.items()}
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda w: {"state_dict": behind("model.", w) | {"criterion.weight": torch.ones(2)}},
+        lambda w: {"net": behind("module._orig_mod.", w)},
+        lambda w: {name.replace("backbone.", "backbone._orig_mod."): tensor for name, tensor in w.items()},
+        lambda w: {"state_dict": behind("model.", w, 0) | behind("model_ema.module.", w)},
+        lambda w: w | {"ema": behind("", w)} | behind("", w, 0),
+        lambda w: {"current_model_state": behind("", w, 0), "state_dict": w},
+    ],
+    ids=["Lightning", "DDP and compile", "a compiled part", "an average", "an inner average", "Lightning's average"],
+)
+def test_weights_are_found_under_wrappers(usual_model, tmp_path, wrap):
+    assert_same_model(load(saved(wrap(upstream_weights(usual_model, 0)), tmp_path)), usual_model)
+
+
+def test_two_models_in_a_file_are_not_chosen_between(usual_model, tmp_path):
+    weights = upstream_weights(usual_model, 0)
+    with pytest.raises(InputError, match=r"several models, under 'teacher\.' and 'student\.'"):
+        load(saved({"teacher": weights, "student": behind("", weights, 2)}, tmp_path))
+
+
+def test_objects_beside_the_weights_are_passed_over(usual_model, tmp_path):
+    arguments = Namespace(folder=tmp_path, rate=np.float32(1), lists=defaultdict(list, a=[{1}]))
+    content = {"args": arguments, "hook": RunsCode(tmp_path / "ran"), "model": upstream_weights(usual_model, 0)}
+    assert_same_model(load(saved(content, tmp_path)), usual_model)
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("keeps_branches", [True, False])
+@torch.no_grad()
+def test_weights_saved_after_deploy(usual_model, tmp_path, keeps_branches):
+    weights = upstream_weights(usual_model, 0)
+    for name, block in usual_model.named_modules():
+        if name.split(".")[-2:-1] == ["bottlenecks"]:
+            wide, narrow = (torch.nn.utils.fuse_conv_bn_eval(b.conv, b.norm) for b in (block.conv1, block.conv2))
+            weights[f"{name}.conv.weight"] = wide.weight + torch.nn.functional.pad(narrow.weight, [1] * 4)
+            weights[f"{name}.conv.bias"] = wide.bias + narrow.bias
+            branches = (f"{name}.conv1.", f"{name}.conv2.")
+            weights = {key: t for key, t in weights.items() if keeps_branches or not key.startswith(branches)}
+    fused, images = load(saved(weights, tmp_path)).model, pictures(1, (128, 160))
+    assert_close(fused.encode(images), usual_model.encode(images), 1e-3)
+
+
+def test_another_shape_of_network_on_grey_images(tmp_path):
+    settings = {"encode_proj_layers": [2], "encoder_attention_heads": 2, "hidden_expansion": 0.35}
+    model = upstream_model((2,) * 5, stages=(0, 1, 2, 3), channels=1, blocks=2, **settings)
+    weights = upstream_weights(model, 0)
+    weights["decoder.anchors"], _ = make_anchors([(side, side) for side in (32, 16, 8, 4, 2)])
+    path = saved(weights, tmp_path)
+    assert load(path).assumed[:2] == ["--encoder-heads 8", "--encoder-levels 3"]
+    checkpoint = load(path, encoder_heads=2, encoder_levels=(2,))
+    assert checkpoint.inputs["images"].shape == (None, 1, 128, 128)
+    assert_same_model(checkpoint, model)
+    with pytest.raises(InputError, match="do not divide into 5 heads: set --encoder-heads"):
+        load(path, encoder_heads=5)
+    with pytest.raises(InputError, match="must list 1 of the levels 0 to 3"):
+        load(path, encoder_levels=(4,))
+
+
+def test_a_file_from_before_upstream_corrected_its_positions(tmp_path):
+    model = upstream_model(legacy_positions=True)
+    weights = upstream_weights(model, 0)
+    dated = load(saved({"date": "2025-03-01T12:00:00", "model": weights}, tmp_path), size=(128, 160))
+    assert dated.assumed[-1] == "--positions legacy"
+    assert_same_model(dated, model)
+    assert_same_model(load(saved(weights, tmp_path), positions="legacy"), model)
+
+
+@pytest.mark.parametrize(
+    ("names", "advice"),
+    [
+        (["model.28.dec_score_head.0.weight"], "yolo export model=.*last.ckpt format=onnx"),
+        (["backbone.0.encoder.encoder.embeddings.cls_token"], r"rfdetr.from_checkpoint\('.*last.ckpt'\).export"),
+        (["bbox_head.cls_branches.0.weight"], "MMDetection.*tools/deploy.py"),
+        (["model.model.decoder.layers.0.encoder_attn.value_proj.bias"], "save_pretrained"),
+        (["decoder.pre_bbox_head.layers.0.bias"], "D-FINE.*tools/deployment/export_onnx.py"),
+        (["decoder.pre_bbox_head.layers.0.bias", "decoder.decoder.layers.0.swish_ffn.w3.bias"], "DEIMv2"),
+        (["decoder.dec_score_head.0.bias", "decoder.query_pos_head.layers.2.bias"], "of DEIM,"),
+        (["decoder.decoder.layers.0.cross_attn.sampling_offsets.weight"], "not the PResNet.*tools/export_onnx.py"),
+        (["fc.weight"], "no weights of an RT-DETR decoder"),
+    ],
+)
+def test_another_projects_checkpoint_gets_its_export_command(tmp_path, names, advice):
+    with pytest.raises(InputError, match=advice):
+        load(saved({"model": dict.fromkeys(names, torch.ones(1))}, tmp_path))
+
+
+def test_paddles_weights_get_its_export_command(tmp_path):
+    (tmp_path / "best.pdparams").write_bytes(b"")
+    with pytest.raises(InputError, match=r"tools/export_model\.py .*best\.pdparams.*paddle2onnx"):
+        load(tmp_path / "best.pdparams")
 
 
 class RunsCode:
@@ -159,6 +293,20 @@ def test_a_bad_file_is_named(folder, file, content, message):
         (folder / file).write_bytes(content)
     with pytest.raises(InputError, match=message):
         load(folder)
+
+
+def test_shards_load_as_one_file_does(small_model, small_folder, tmp_path):
+    small_model.save_pretrained(tmp_path, max_shard_size="500KB")
+    checkpoint, shards = load(tmp_path), sorted(tmp_path.glob("*.safetensors"))
+    assert len(shards) > 1
+    assert set(shards) < set(checkpoint.files)
+    assert_same_model(checkpoint, load(small_folder).model)
+    shards[-1].unlink()
+    with pytest.raises(InputError, match=f"{shards[-1].name}: No such file"):
+        load(tmp_path)
+    (tmp_path / "model.safetensors.index.json").write_text('{"weight_map": {"a": "../model.safetensors"}}')
+    with pytest.raises(InputError, match="is not a file of that folder"):
+        load(tmp_path)
 
 
 def test_the_description_follows_the_folder(folder):

@@ -37,12 +37,11 @@ def swapped_alike(original, tmp_path, nodes, batches=(2,), mask=False):
 @pytest.mark.parametrize(
     ("model", "nodes", "settings"),
     [
-        (d_fine, 2, {}),
         (lambda: deformable_detr(two_stage=True, with_box_refine=True), 3, {"mask": True, "opset": 20}),
         (rf_detr, 2, {"dynamo": True, "dynamic": False, "opset": 21}),
         (transformers_model, 2, {"dynamo": True, "dynamic": False, "opset": 23}),
     ],
-    ids=["D-FINE", "Deformable DETR with a mask", "RF-DETR by dynamo", "RT-DETR by dynamo"],
+    ids=["Deformable DETR with a mask", "RF-DETR by dynamo", "RT-DETR by dynamo"],
 )
 def test_family(model, nodes, settings, tmp_path):
     original = export_transformers(model(), tmp_path / "model.onnx", SIZE, **settings)

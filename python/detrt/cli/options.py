@@ -131,6 +131,7 @@ model = _together(
     click.option("--eval-idx", type=int, help="The decoder layer whose results are used."),
     click.option("--heads", type=click.IntRange(1), help="The decoder's, for a v1 .pth, which does not store it."),
     click.option("--encoder-heads", type=click.IntRange(1), help="For a .pth, which does not store it."),
+    click.option("--encoder-levels", type=lambda text: text.split(","), metavar="N,...", help="For a .pth, from 0."),
     click.option("--sampling", type=choice(Sampling), help="For a v2 .pth, which does not store it."),
     click.option("--positions", type=click.Choice(["current", "legacy"]), help="For a .pth that is not run square."),
     conventions,

@@ -12,7 +12,7 @@ from transformers.utils import logging
 
 from detrt.errors import InputError, first_line
 from detrt.model.checkpoint import OUTPUTS, check_sides, input_channels
-from detrt.model.families import FAMILIES
+from detrt.model.families import FAMILIES, Family
 from detrt.model.names import WeightProblems
 from detrt.model.transformers_config import check_weight_size
 from detrt.options import ModelOptions
@@ -22,24 +22,26 @@ from detrt.shapes import format_shape
 class TransformersDetector(nn.Module):
     """This gives one of transformers' detectors the inputs and outputs of detrt's own."""
 
-    def __init__(self, config: PreTrainedConfig, weights: Mapping[str, Tensor], source: str) -> None:
+    def __init__(
+        self, config: PreTrainedConfig, weights: Mapping[str, Tensor], source: str, options: ModelOptions
+    ) -> None:
         super().__init__()
+        if options.heads or options.encoder_heads or options.sampling:
+            raise InputError(
+                "--heads, --encoder-heads and --sampling are for RT-DETR; "
+                f"a {config.model_type} model has its own in config.json"
+            )
         self.family = FAMILIES[config.model_type]
+        if options.queries:
+            _configure_queries(config, self.family, options.queries)
         self.model = _load(config, weights, source)
+        if options.queries and self.family.queries == "leading":  # The weights had to be loaded at their own count.
+            self._set_everywhere("num_queries", options.queries)
+        if options.eval_idx is not None:
+            self._stop_after(options.eval_idx)
 
     def forward(self, images: Tensor, mask: Tensor | None = None) -> dict[str, Tensor]:
         return dict(zip(OUTPUTS, self.family.predict(self.model, pixel_values=images, pixel_mask=mask), strict=True))
-
-    def apply_options(self, options: ModelOptions) -> None:
-        if options.heads or options.encoder_heads or options.sampling or options.positions:
-            raise InputError(
-                "--heads, --encoder-heads, --sampling and --positions are for RT-DETR; "
-                f"a {self.model.config.model_type} model has its own in config.json"
-            )
-        if options.queries:
-            self._set_queries(options.queries)
-        if options.eval_idx is not None:
-            self._stop_after(options.eval_idx)
 
     @torch.no_grad()
     def logits_shape(self, size: tuple[int, int]) -> tuple[int, int]:
@@ -56,17 +58,6 @@ class TransformersDetector(nn.Module):
             ) from error
         return queries, classes
 
-    def _set_queries(self, count: int) -> None:
-        config, kind = self.model.config, self.family.queries
-        if getattr(config, "two_stage", False):
-            config.two_stage_num_proposals = count
-        elif kind == "learned" or getattr(config, "learn_initial_query", False):
-            if count != config.num_queries:
-                raise InputError(f"--queries cannot be {count}: this model learned its {config.num_queries} queries")
-        elif kind == "leading" and count > config.num_queries:
-            raise InputError(f"--queries cannot be {count}: this model learned only {config.num_queries} queries")
-        self._set_everywhere("num_queries", count)
-
     def _stop_after(self, index: int) -> None:
         layers = self.model.config.decoder_layers
         if not -layers <= index < layers:
@@ -75,6 +66,7 @@ class TransformersDetector(nn.Module):
         for name in ("layers", "class_embed"):  # Some decoders score with the last of their heads.
             if isinstance(modules := getattr(decoder, name, None), nn.ModuleList):
                 setattr(decoder, name, modules[: index % layers + 1])
+        decoder.num_layers = len(decoder.layers)
         self._set_everywhere("eval_idx", index % layers)
 
     def _set_everywhere(self, name: str, value: int) -> None:
@@ -82,6 +74,16 @@ class TransformersDetector(nn.Module):
         for holder in (self.model.config, *self.model.modules()):
             if hasattr(holder, name):
                 setattr(holder, name, value)
+
+
+def _configure_queries(config: PreTrainedConfig, family: Family, count: int) -> None:
+    """Set the count of queries if no weight depends on it, and refuse one that the weights do not allow."""
+    if getattr(config, "two_stage", False):
+        config.two_stage_num_proposals = count
+    elif family.queries == "selected" and not getattr(config, "learn_initial_query", False):
+        config.num_queries = count
+    elif count > config.num_queries or (count < config.num_queries and family.queries != "leading"):
+        raise InputError(f"--queries cannot be {count}: this model's weights hold its {config.num_queries} queries")
 
 
 def _load(config: PreTrainedConfig, weights: Mapping[str, Tensor], source: str) -> Any:

@@ -47,6 +47,8 @@ def download(hub_id: str) -> Path:
 
 
 def load_folder(folder: Path, options: ModelOptions) -> Checkpoint:
+    if options.encoder_levels or options.positions:
+        raise InputError("--encoder-levels and --positions are for an upstream .pth; a folder has its own")
     config, settings = read_config(folder / CONFIG), read_folder_settings(folder)
     with blaming_settings(folder / CONFIG):
         size, assumed = _choose_size(folder, options.size, settings.size, configured_size(config))
@@ -58,8 +60,7 @@ def load_folder(folder: Path, options: ModelOptions) -> Checkpoint:
         return own_checkpoint(own_model, size, settings.conventions, files, assumed)
 
     with blaming_settings(folder / CONFIG):
-        model = TransformersDetector(config, weights, source).eval()
-        model.apply_options(options)
+        model = TransformersDetector(config, weights, source, options).eval()
         queries, classes = model.logits_shape(size)
     pixels = settings.conventions.preprocessing
     is_padded = (options.resize or pixels.resize) == "pad" or pixels.limit is not None
@@ -83,4 +84,4 @@ def _make_own_model(config: PreTrainedConfig, options: ModelOptions) -> RTDETR:
     config.encoder_attention_heads = options.encoder_heads or config.encoder_attention_heads
     head = with_options(head_config(config), options)
     check_weight_size(lambda: RTDETR(config, head))
-    return RTDETR(config, head, legacy_positions=options.positions == "legacy")
+    return RTDETR(config, head)

@@ -65,11 +65,15 @@ def _encoder_config(weights: UpstreamWeights, options: ModelOptions) -> tuple[RT
         out_indices=[stage + 1 for stage in used],
     )
     width = weights.side(f"encoder.input_proj.0.{convolution}.weight")
-    attended = list(levels[len(levels) - weights.count("encoder.encoder") :])
+    blocks = weights.count("encoder.encoder")
+    attended = list(options.encoder_levels or levels[len(levels) - blocks :])
+    if len(attended) != blocks or not set(attended) <= set(levels):
+        raise ValueError(f"--encoder-levels must list {blocks} of the levels 0 to {levels[-1]}")
     heads = options.encoder_heads or _USUAL.nhead
     assumed = [f"--encoder-heads {heads}"] if attended and not options.encoder_heads else []
-    if attended not in ([], list(levels)) and (len(levels), attended) != (3, [2]):
-        assumed.append(f"use_encoder_idx {attended}")  # No published model shows where such an encoder attends.
+    # Every published model attends on the last of three levels, which leaves other encoders in doubt.
+    if 0 < blocks < len(levels) and (len(levels), blocks) != (3, 1) and not options.encoder_levels:
+        assumed.append(f"--encoder-levels {','.join(map(str, attended))}")
     config = RTDetrConfig(
         backbone_config=backbone,
         encoder_in_channels=[widths[stage] for stage in used],
