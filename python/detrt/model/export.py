@@ -85,7 +85,8 @@ def _constant_positions(module: nn.Module, inputs: Sequence[Tensor]) -> Iterator
     owners: list[Any] = [part for part in module.modules() if hasattr(part, "interpolate_pos_encoding")]
 
     def remember(owner: Any) -> None:
-        compute, results = owner.interpolate_pos_encoding, []
+        compute = owner.interpolate_pos_encoding
+        results: list[Tensor] = []
 
         def first_result(*arguments: Any, **keywords: Any) -> Tensor:
             if not results:

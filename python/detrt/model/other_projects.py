@@ -28,7 +28,7 @@ PADDLE = Project(
 )
 RT_DETR = Project(
     "RT-DETR",
-    r"decoder\.dec_score_head\.|^src\.zoo\.rtdetr\.",
+    r"decoder\.dec_score_head\.",
     "python tools/export_onnx.py -c CONFIG.yml -r {file} --check",
 )
 # The first that matches is taken, so a project comes before the one that it was derived from.
@@ -52,8 +52,8 @@ _PROJECTS = (
         "that folder",
     ),
     Project("DEIMv2", r"decoder\.layers\.0\.swish_ffn\.", _D_FINE_COMMAND),
-    Project("DEIM", r"decoder\.query_pos_head\.layers\.2\.|^engine\.deim\.", _D_FINE_COMMAND),
-    Project("D-FINE or DEIM", r"decoder\.pre_bbox_head\.|^src\.zoo\.dfine\.", _D_FINE_COMMAND),
+    Project("DEIM", r"decoder\.query_pos_head\.layers\.2\.", _D_FINE_COMMAND),
+    Project("D-FINE or DEIM", r"decoder\.pre_bbox_head\.", _D_FINE_COMMAND),
     PADDLE,
     RT_DETR,
 )

@@ -72,7 +72,9 @@ def _load_with_placeholders(path: Path) -> Pickled:
     # A pickle can set attributes on what it is given, so it gets functions that last only for this call.
     allowed = {
         "collections.OrderedDict": lambda *entries: OrderedDict(*entries),
-        "torch._utils._rebuild_tensor_v2": lambda *layout: _rebuild_tensor_v2(*layout[:4], False, OrderedDict()),
+        "torch._utils._rebuild_tensor_v2": lambda storage, offset, shape, strides, *_: _rebuild_tensor_v2(
+            storage, offset, shape, strides, False, OrderedDict()
+        ),
         "torch._utils._rebuild_parameter": lambda tensor, *_: tensor,
     }
 

@@ -42,7 +42,9 @@ def read_config(path: Path) -> PreTrainedConfig:
         )
     with blaming_settings(path):
         settings = _with_timm_backbone(_vetted(stored.model_dump(exclude_unset=True)))
-        config = CONFIG_MAPPING[stored.model_type].from_dict(settings, attn_implementation="eager")
+        config = CONFIG_MAPPING[stored.model_type].from_dict(
+            settings | {"return_dict": True}, attn_implementation="eager"
+        )
         _vetted(config.backbone_config.to_dict())  # It may have come from the hub.
         if config.backbone_config.model_type == "timm_backbone":
             if ":" in (name := config.backbone_config.backbone):

@@ -37,11 +37,13 @@ class UpstreamWeights:
         if project and (project is not RT_DETR or not has_decoder):
             raise needs_own_code(path, project)
         if not has_decoder:
-            objects = f" It has objects such as {skipped[0]}, and detrt runs no code from a file." if skipped else ""
-            raise InputError(
-                f"{path} holds no weights of an RT-DETR decoder.{objects} "
-                "Export it to ONNX with its own project, and pass that file"
-            )
+            advice = "Export it to ONNX with its own project, and pass that file"
+            if skipped:
+                advice += (
+                    f". It has objects such as {skipped[0]}, and detrt runs no code from a file; "
+                    "if it is a whole pickled RT-DETR, save its state_dict"
+                )
+            raise InputError(f"{path} holds no weights of an RT-DETR decoder. {advice}")
         self.path, self.tensors = path, _choose_model(everything, path)
         if "backbone.conv1.conv1_3.conv.weight" not in self.tensors or not self.count("backbone.res_layers"):
             raise needs_own_code(path, RT_DETR, ", since its backbone is not the PResNet of R18 to R101")
