@@ -339,3 +339,20 @@ def test_a_hub_id_loads_what_the_hub_client_has(small_folder, tmp_path, monkeypa
     assert load("someone/detector").size == (96, 128)
     with pytest.raises(InputError, match="someone/else is no file or folder here"):
         load("someone/else")
+
+
+def test_the_hub_is_asked_for_one_copy_of_the_weights(small_model, tmp_path, monkeypatch):
+    served, cache = tmp_path / "served", tmp_path / "cache"
+    small_model.save_pretrained(served, max_shard_size="500KB")
+    needed = sorted(path.name for path in served.iterdir())
+    (served / "pytorch_model.bin").touch()
+    cache.mkdir()
+
+    def download(hub_id, allow_patterns):
+        for path in (path for pattern in allow_patterns for path in served.glob(pattern)):
+            shutil.copy(path, cache)
+        return cache
+
+    monkeypatch.setattr("detrt.model.transformers_folder.snapshot_download", download)
+    assert load("someone/detector").queries == 30
+    assert sorted(path.name for path in cache.iterdir()) == needed

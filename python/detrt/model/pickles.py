@@ -4,6 +4,7 @@ import pickle
 import warnings
 import zipfile
 from collections import OrderedDict
+from collections.abc import Callable
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -70,7 +71,7 @@ def _load_with_placeholders(path: Path) -> Pickled:
     """
     skipped: list[str] = []
     # A pickle can set attributes on what it is given, so it gets functions that last only for this call.
-    allowed = {
+    allowed: dict[str, Callable[..., object]] = {
         "collections.OrderedDict": lambda *entries: OrderedDict(*entries),
         "torch._utils._rebuild_tensor_v2": lambda storage, offset, shape, strides, *_: _rebuild_tensor_v2(
             storage, offset, shape, strides, False, OrderedDict()
