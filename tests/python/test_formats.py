@@ -72,7 +72,7 @@ def test_building_the_stored_graph_again_keeps_what_its_manifest_said(tmp_path):
 def test_an_option_settles_what_a_stored_manifest_had_assumed():
     earlier = ["--queries 300", "--mean 0,0,0", "--std 1,1,1"]
     conventions = with_options(read_network(GRAPH).network.conventions, detrt.ModelOptions(mean=(0.5, 0.5, 0.5)))
-    assert conventions.assumed(earlier) == ["--queries 300", "--std 1,1,1"]
+    assert conventions.still_assumed(earlier) == ["--queries 300", "--std 1,1,1"]
 
 
 def test_the_manifest_opens_whole_and_a_newer_one_is_named(tmp_path):

@@ -29,7 +29,7 @@ def test_closing_ends_a_detection_with_an_input_error_and_waits_for_the_decoder(
             stopping.set()
             super().shutdown()
 
-    def read_image(source, name):
+    def read_image(source, name, bits):
         decoding.set()
         stopping.wait()
         events.append("decoded")

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -46,6 +46,7 @@ class _Annotation:
 class _Category:
     id: int
     name: str
+    supercategory: str | None = None
 
 
 @dataclass(frozen=True)
@@ -61,11 +62,8 @@ class Truth:
     """Names by id."""
     objects: NDArray[np.float64]
     """Rows of image number, category id, x, y, width, height, area, and 1 for a crowd."""
-
-    @property
-    def empty_parent(self) -> int | None:
-        """Roboflow's files begin with a category 0 that has no objects, and stands for the whole data set."""
-        return 0 if 0 in self.categories and len(self.categories) > 1 and not (self.objects[:, 1] == 0).any() else None
+    parents: frozenset[str | None] = frozenset()
+    """These are the names that categories other than 0 give as their supercategory."""
 
 
 @dataclass(frozen=True)
@@ -81,7 +79,7 @@ class Dataset:
             raise InputError(f"the {len(images)} images that --samples leaves have no objects to find")
         objects[:, 0] = np.searchsorted(images, objects[:, 0])
         files, sizes = [self.files[i] for i in images], [self.sizes[i] for i in images]
-        return Dataset(files, sizes, Truth(self.truth.categories, objects))
+        return Dataset(files, sizes, replace(self.truth, objects=objects))
 
 
 def _refuse(what: str, problems: Sequence[object]) -> None:
@@ -127,7 +125,7 @@ def read_annotations(path: Path, folder: Path) -> Dataset:
     return Dataset(
         [folder / image.file_name.replace("\\", "/") for image in images],
         [(image.width, image.height) for image in images],
-        Truth(categories, np.array(objects, np.float64)),
+        Truth(categories, np.array(objects, np.float64), frozenset(c.supercategory for c in stored.categories if c.id)),
     )
 
 

@@ -24,7 +24,7 @@ def match_classes(
 ) -> tuple[ClassMatch, dict[int, int]]:
     """The rule, and a category id for each class id. Without `how`, it takes the one rule that fits."""
     used = set(truth.objects[:, 1].astype(int).tolist())
-    parent = truth.empty_parent
+    parent = 0 if _begins_with_a_parent(truth, used, count) else None
     categories = {number: name for number, name in sorted(truth.categories.items()) if number != parent}
     ids, by_name = list(categories), {_folded(name): number for number, name in categories.items()}
     own = {number: _folded(name) for number, name in enumerate(names or ())}
@@ -62,6 +62,14 @@ def match_classes(
         f"the model's {f'{count} ' if count else ''}classes could stand for the {len(ids)} categories (ids {ids[0]} to "
         f"{ids[-1]}) in more than one way, or in none. {_CHOICES}"
     )
+
+
+def _begins_with_a_parent(truth: Truth, used: Collection[int], count: int | None) -> bool:
+    """Roboflow's files begin with a category 0 that has no objects, and stands for the whole data set."""
+    if 0 not in truth.categories or 0 in used:
+        return False
+    name, others = truth.categories[0], [_folded(name) for number, name in truth.categories.items() if number]
+    return name in truth.parents or _folded(name) in others or count != len(truth.categories)
 
 
 def _folded(name: str) -> str:

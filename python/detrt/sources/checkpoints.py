@@ -26,8 +26,7 @@ def load_checkpoint(model: Model, options: ModelOptions, progress: Progress) -> 
     on_hub = isinstance(model, str) and _HUB_ID.fullmatch(model) and path.suffix not in _CHECKPOINT_SUFFIXES
     if model != "demo" and not local and not on_hub:
         raise InputError(f"{os.fspath(model)!r}: no such file or folder")
-    if options.outputs or options.box_format:
-        options = replace(options, outputs=None, box_format=None)  # They describe the other side of a check.
+    options = options.without_outputs()  # Those options describe the other side of a check.
     if local and (is_onnx(model) or path.suffix in (".safetensors", ".json", ".engine", ".npz")):
         raise InputError(f"{model} is not a checkpoint: name a transformers folder or an upstream .pth file")
     require_packages("loading a checkpoint", PYTORCH)

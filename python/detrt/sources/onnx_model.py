@@ -11,16 +11,15 @@ from detrt.sources.evidence.find import find_conventions
 from detrt.sources.evidence.statements import read_statement
 from detrt.tensors import TensorSpec, image_input, image_layout
 
+_FOR_CHECKPOINTS = ("queries", "eval_idx", "heads", "encoder_heads", "encoder_levels", "sampling", "positions")
+
 
 def prepare_network(
     network: Network, path: Path, options: ModelOptions, shapes: Shapes, images: Path | None = None
 ) -> None:
     """Fix the sizes of a network that was read from `path`, and find its conventions, by running it on the `images`."""
-    if options.queries or options.eval_idx is not None or options.heads or options.encoder_heads or options.sampling:
-        raise InputError(
-            "--queries, --eval-idx, --heads, --encoder-heads and --sampling are for checkpoints; "
-            "an ONNX file has its own"
-        )
+    if given := [name for name in _FOR_CHECKPOINTS if getattr(options, name) is not None]:
+        raise InputError(f"--{given[0].replace('_', '-')} is for checkpoints; an ONNX file has its own")
     stated = read_statement(network, path)
     fix_sizes(network, _all_shapes(network.inputs, shapes, options.size, stated.size))
     fix_baked_batch(network, shapes)
