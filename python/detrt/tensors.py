@@ -1,5 +1,6 @@
 """The type, shape and role of a detector's inputs and outputs."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -15,6 +16,8 @@ Arrays = dict[str, NDArray[Any]]
 
 InputRole = Literal["image", "sizes", "mask", "other"]
 """An input holds the pixels, each image's width and height, a mask of the real pixels, or something else."""
+
+_LARGE_INPUT = 3 * 512 * 512
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,15 @@ class TensorSpec:
 def smallest_batch(inputs: Mapping[str, TensorSpec]) -> int:
     """Return a model's fixed batch size, or 1 if its batch is dynamic."""
     return next(iter(inputs.values())).at_batch(1)[0]
+
+
+def is_large(inputs: Mapping[str, TensorSpec]) -> bool:
+    """Tell whether one image's inputs are so large that each run on the CPU counts."""
+    return elements_per_image(inputs) > _LARGE_INPUT
+
+
+def elements_per_image(inputs: Mapping[str, TensorSpec]) -> int:
+    return sum(math.prod(spec.at_batch(1)[1:]) for spec in inputs.values())
 
 
 @dataclass(frozen=True)

@@ -190,13 +190,13 @@ def test_files_that_were_not_named_as_outputs_are_kept(command, demo_onnx):
 
 @pytest.mark.parametrize("onnx_file", [False, True])
 def test_class_names_must_be_as_many_as_the_classes(command, demo_onnx, onnx_file):
-    Path("names").write_text("background\r\na\r\nb\r\nc\r\n", encoding="utf-8-sig")
+    Path("names").write_text("a\r\nb\r\nc\r\nd\r\n", encoding="utf-8-sig")
     model = demo_onnx if onnx_file else "demo"
     assert "4 class names were given for a model with 3" in refused(command, "build", model, "--class-names", "names")
 
 
 def test_two_sides_that_prepare_images_differently_are_refused(command, demo_onnx, demo_swapped):
-    assert "preprocessing differently" in refused(command, "parity", demo_onnx, demo_swapped, "--mean", "0.5,0.5,0.5")
+    assert "differ in their mean" in refused(command, "parity", demo_onnx, demo_swapped, "--mean", "0.5,0.5,0.5")
 
 
 def test_a_name_that_is_not_utf8_works(command, demo_onnx):

@@ -95,9 +95,9 @@ def test_the_printed_command_rebuilds_that_engine_and_loses_nothing(command, sma
     assert command("build", "model.onnx", "-o", "out/my model.plan", *options).status == 0
     engine = Path("out/my model.plan")
     first, kept = manifest.load(engine), [path.read_bytes() for path in manifest.kept_files(engine)]
-    assert (first.source.model, first.source.assumed) == ("model.onnx", ["--mean 0,0,0", "--scores sigmoid"])
+    assert (first.source.model, first.source.assumed) == ("model.onnx", [])
     assert {name: first.description.origins[name] for name in ("mean", "std")} == {
-        "mean": "family default",
+        "mean": "unknown",
         "std": "option",
     }
     assert first.rewrites

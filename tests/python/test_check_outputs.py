@@ -8,10 +8,10 @@ import pytest
 
 import detrt
 from detrt import SwapOptions
-from detrt.detection.scenes import draw_scene
 from detrt.parity.elements import row_errors
 from detrt.parity.outputs import split_like
 from faults import wrapped
+from other_exports import detect
 
 USUAL = "float[N,50,3] pred_logits, float[N,50,4] pred_boxes"
 
@@ -187,7 +187,7 @@ def test_padding_that_both_sides_share_is_no_fault(demo_onnx, tmp_path, padding)
     original = padded("original.onnx", 0)
     assert detrt.check_parity(original, in_fp16(original)).failures == []
     assert not detrt.check_parity(original, padded("shifted.onnx", 1)).passed
-    assert len(detrt.detect(original, draw_scene(np.random.default_rng(3)).image)[0].xyxy)
+    assert len(detect(original, scaling="0-1")[0].xyxy)
 
 
 COUNT = (

@@ -122,3 +122,12 @@ def test_every_batch_size_up_to_8_runs_and_each_round_holds_every_image(batch, e
     assert [{len(images) for images in batches} for batches in rounds] == [{size} for size in engine]
     assert sorted({len(images) for images in graph_round}) == graph
     assert all(set(np.concatenate(batches)) == set(range(IMAGES)) for batches in (graph_round, *rounds))
+
+
+def test_the_best_scores_of_a_crowded_image_lack_nothing():
+    rng = np.random.default_rng(0)
+    corners = rng.random((40, 2))
+    table = Detections(np.hstack([corners, corners + 0.1]), rng.uniform(0.3, 0.99, (40, 1)) ** [1, 1.2, 1.4])
+    assert pair(table, table.ranked(40)).is_paired.all()
+    listed = table.ranked(40)
+    assert not pair(table, Detections(listed.boxes[1:], listed.scores[1:], listed.labels[1:])).is_paired.all()

@@ -16,7 +16,7 @@ from PIL import Image, ImageDraw
 from transformers import AutoModelForObjectDetection, RTDetrImageProcessorPil
 
 import detrt
-from detrt import CheckOptions, DetectOptions, Detector, InputError, RunOptions
+from detrt import DetectOptions, Detector, InputError, RunOptions
 from detrt.cli.main import cli
 from detrt.conventions import Conventions, Preprocessing, Signature
 from detrt.detection.boxes import decode
@@ -27,7 +27,6 @@ from detrt.graph.compile import read_network, write_network
 from detrt.graph.passes.preparation import fix_batch
 from detrt.graph.passes.processing import add_processing
 from detrt.model.transformers_folder import DEMO
-from detrt.parity.samples import make_samples
 from detrt.progress import silent
 from detrt.shapes import BatchRange
 from detrt.tensors import TensorSpec
@@ -74,11 +73,7 @@ def rewritten(path, change, output):
 
 def with_processing(network, conventions):
     network.conventions = conventions
-    add_processing(
-        network,
-        silent,
-        make_samples(network.inputs, conventions.preprocessing, CheckOptions()).smallest_feeds(network.inputs),
-    )
+    add_processing(network, silent)
 
 
 @pytest.mark.parametrize("model", ["demo", "onnx"])
@@ -113,8 +108,9 @@ def test_decoding_is_that_of_transformers(focal):
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_familys_boxes_land_right_with_and_without_processing_in_the_graph(kind, demo_onnx, wide, tmp_path):
     path = with_signature(demo_onnx, kind, tmp_path / "model.onnx")
-    plain = Detector(path, DetectOptions(threshold=0.03))
-    assert_finds_both(Detector(path)(wide)[0])
+    run = detrt.RunOptions(model=detrt.ModelOptions(scaling="0-1" if kind == "transformers" else None))
+    plain = Detector(path, DetectOptions(run=run, threshold=0.03))
+    assert_finds_both(Detector(path, DetectOptions(run=run))(wide)[0])
     whole = rewritten(path, lambda model: with_processing(model, plain.description), tmp_path / "whole.onnx")
     assert onnx.load(whole).graph.input[0].type.tensor_type.elem_type == onnx.TensorProto.UINT8
     assert_same(Detector(whole, DetectOptions(threshold=0.03))([wide, PHOTOS[0]]), plain([wide, PHOTOS[0]]), 0.05)

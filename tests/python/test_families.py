@@ -155,7 +155,8 @@ def test_a_quantized_file_still_runs_once_swapped(exported, tmp_path, monkeypatc
     for precision in (None, "fp16"):
         swapped = detrt.swap(quantized, tmp_path / "swapped.onnx", SwapOptions(precision=precision)).output
         assert np.isfinite(run_onnx(swapped, pixel_values=pictures(2, SIZE))[1]).all()
-        with detrt.Detector(swapped, detrt.DetectOptions(threshold=0)) as detector:
+        run = detrt.RunOptions(model=detrt.ModelOptions(scaling="0-1"))
+        with detrt.Detector(swapped, detrt.DetectOptions(threshold=0, run=run)) as detector:
             assert len(detector(np.zeros((*SIZE, 3), np.uint8))[0].xyxy) == 30
 
 

@@ -21,6 +21,15 @@ SAMPLES = ROOT / "tests/formats/1"
 GRAPH, DATA = SAMPLES / "tiny.engine.swapped.onnx", SAMPLES / "tiny.engine.reference.npz"
 
 
+def assert_holds(written, stored):
+    """What is written again has every field that was stored, with its value. It may have optional ones too."""
+    if isinstance(stored, dict):
+        for name, value in stored.items():
+            assert_holds(written[name], value)
+    else:
+        assert written == stored
+
+
 def test_the_swapped_file_opens():
     found = detrt.inspect(GRAPH)
     assert [(layer.form, layer.levels, layer.points) for layer in found.attention] == [
@@ -90,7 +99,7 @@ def test_the_manifest_opens_whole_and_a_newer_one_is_named(tmp_path):
         "format": 2,
         "check": migrated["check"],
     }
-    assert migrated == fields | additions | {"description": fields["description"] | {"origins": {}}}
+    assert_holds(migrated, fields | additions)
     assert manifest.load(engine).check.steps[1].batch == 2
     manifest.path_beside(engine).write_text(json.dumps({"format": manifest.FORMAT + 1}))
     with pytest.raises(InputError, match="newer detrt"):
@@ -101,7 +110,9 @@ def test_the_samples_of_format_2_open_whole(tmp_path):
     engine = shutil.copytree(ROOT / "tests/formats/2", tmp_path / "copy") / "tiny.engine"
     fields, data = json.loads(manifest.path_beside(engine).read_text()), manifest.kept_files(engine)[1]
     manifest.save(manifest.load(engine), engine)
-    assert json.loads(manifest.path_beside(engine).read_text()) == fields
+    assert_holds(json.loads(manifest.path_beside(engine).read_text()), fields)
     reference_file.save(reference_file.load(data), tmp_path / "again.npz")
-    np.testing.assert_equal(dict(np.load(tmp_path / "again.npz")), dict(np.load(data)))
+    again, stored = dict(np.load(tmp_path / "again.npz")), dict(np.load(data))
+    assert_holds(json.loads(again.pop("meta").item()), json.loads(stored.pop("meta").item()))
+    np.testing.assert_equal(again, stored)
     assert detrt.check_parity(data, GRAPH).problems() == []

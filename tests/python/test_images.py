@@ -1,4 +1,4 @@
-"""One picture, however it was saved or passed, and the pre-processing of the source model."""
+"""One picture, however it was saved or passed."""
 
 import struct
 import zlib
@@ -7,12 +7,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import skimage.data
+import tifffile
 from PIL import Image
-from transformers import RTDetrImageProcessorPil
 
 from detrt import InputError
-from detrt.detection.images import MAX_PIXELS, preprocess, read_image, upright_size
-from detrt.model.transformers_folder import _Processor
+from detrt.detection.images import MAX_PIXELS, read_image, upright_size
 
 PHOTO = Image.open(Path(skimage.data.__file__).parent / "chelsea.png").convert("RGB")
 GREY = PHOTO.convert("L")
@@ -108,15 +107,27 @@ def test_a_huge_image_is_refused_from_its_header(tmp_path, side):
         read_image(path)
 
 
-@pytest.mark.parametrize(
-    "settings",
-    [
-        {"size": {"height": 96, "width": 128}},
-        {"size": {"height": 640, "width": 640}, "resample": 3, "do_normalize": True},
-        {"size": {"max_height": 100, "max_width": 100}, "do_pad": True, "pad_size": {"height": 100, "width": 100}},
-    ],
-)
-def test_preprocessing_is_that_of_transformers(settings):
-    ours = _Processor(**settings)
-    theirs = RTDetrImageProcessorPil(**settings)(PHOTO, return_tensors="np")["pixel_values"][0]
-    assert np.abs(preprocess(PHOTO, ours.input_size(), ours.preprocessing()) - theirs).max() <= 1e-6
+@pytest.mark.parametrize("bits", [10, 12])
+@pytest.mark.parametrize("kind", ["array", "grey.png", "colour.png", "colour.tiff", "colour, deflated.tiff"])
+def test_fewer_bits_in_sixteen_need_the_option(tmp_path, kind, bits):
+    picture = GREY if kind == "grey.png" else PHOTO
+    source = deep = np.asarray(picture).astype(np.uint16) << (bits - 8)
+    if kind.endswith("tiff"):
+        tifffile.imwrite(source := tmp_path / kind, deep, compression="zlib" if "deflated" in kind else None)
+    elif kind.endswith("png"):
+        (source := tmp_path / kind).write_bytes(deep_png(deep))
+    with pytest.raises(InputError, match=f"may use only {bits} of them: say how many with --bits"):
+        read_image(source, "picture")
+    assert same(read_image(source, bits=bits), picture)
+    with pytest.raises(InputError, match="does not fit in --bits 9"):
+        read_image(source, "picture", bits=9)
+
+
+def deep_png(pixels):
+    """Pillow cannot write colours of 16 bits."""
+    header = struct.pack(">IIBBBBB", *pixels.shape[1::-1], 16, 2 if pixels.ndim == 3 else 0, 0, 0, 0)
+    rows = zlib.compress(b"".join(b"\0" + row.astype(">u2").tobytes() for row in pixels))
+    chunks = (b"IHDR" + header, b"IDAT" + rows, b"IEND")
+    return b"\x89PNG\r\n\x1a\n" + b"".join(
+        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks
+    )

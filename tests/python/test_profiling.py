@@ -138,8 +138,8 @@ def test_stages_follow_from_data_flow_alone(demo_swapped, attention):
         node.name = name
     found = {names[name]: stage for name, stage in stages(Network.from_onnx(model).graph).items()}
     for pattern, stage in {
-        "^/backbone/.*Conv": "backbone",
-        "^/encoder/.*(Conv|MatMul)": "encoder",
+        "^/model/backbone/.*Conv": "backbone",
+        "^/model/encoder/.*(Conv|MatMul)": "encoder",
         "/enc_(output|score_head)/.*MatMul|/TopK": "query selection",
         "/self_attn/Softmax|/linear[12]/MatMul": "rest of the decoder",
     }.items():

@@ -11,11 +11,13 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from scipy.optimize import linear_sum_assignment
 
 import detrt
 from conftest import ROOT
+from detrt.conventions import SCALINGS
 from detrt.detection.signatures import read_batch
 from detrt.engine import manifest
 from detrt.graph.compile import read_network
@@ -130,6 +132,26 @@ def test_a_kernel_that_samples_half_a_pixel_off_fails(reference, swapped, kernel
         return kernel(attention, [*inputs[:3], inputs[3] + np.float32([half_pixel, half_pixel, 0, 0])])
 
     assert agreeing_share(reference, with_kernel(swapped["fp16"], shifted_kernel), "fp16") < LIMITS["fp16"][2]
+
+
+@pytest.mark.parametrize("scaling", SCALINGS)
+def test_photographs_show_the_scaling_but_copies_of_one_do_not(trained, photographs, scaling, tmp_path):
+    """Atto takes pixels from 0 to 1, so the nodes that are put before it undo the scaling."""
+    values, model = SCALINGS[scaling], onnx.load(trained / "deimv2_hgnetv2_atto_coco.onnx")
+    for node in model.graph.node:
+        node.input[:] = ["pixels" if name == "images" else name for name in node.input]
+    for op, name, ends in (("Add", "mean", ("spread", "pixels")), ("Mul", "std", ("images", "spread"))):
+        constant = np.float32(values[name]).reshape(3, 1, 1) / np.float32(255 * values["scale"])
+        model.graph.initializer.append(onnx.numpy_helper.from_array(constant, name))
+        model.graph.node.insert(0, onnx.helper.make_node(op, [ends[0], name], [ends[1]]))
+    onnx.save(model, path := tmp_path / "model.onnx")
+
+    files = sorted(photographs.iterdir())
+    with detrt.Detector(path, examples=files) as detector:
+        assert detector.description == detector.description.with_values("measurement", **values)
+        assert detector.description.origins["scale"] == "measurement"
+    with pytest.raises(detrt.InputError, match="--scaling"):
+        detrt.Detector(path, examples=files[:1] * 8)
 
 
 @pytest.mark.skipif(not (find_spec("tensorrt_rtx") or find_spec("tensorrt")), reason="needs tensorrt or tensorrt-rtx")

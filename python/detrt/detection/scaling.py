@@ -14,8 +14,11 @@ from detrt.detection.images import Source
 from detrt.detection.pipeline import Backend, Pipeline
 from detrt.errors import InputError
 from detrt.progress import Progress
+from detrt.tensors import is_large
 
-MOST_IMAGES = 16
+_MOST_IMAGES = 32
+_MOST_LARGE_RUNS = 44
+"""A model with a large input stops after this many runs, which take RT-DETR-R18 under ten seconds on two cores."""
 _IMAGES_A_ROUND = 4
 _LEAST_IMAGES = 8
 """No scaling wins on fewer. One that is far behind drops out sooner, which saves its runs."""
@@ -23,7 +26,7 @@ _BEST_SCORES = 5
 _LEAST_SCORE = 0.25
 """If the best scores are lower than this, the model finds nothing, and all the scalings tried may be wrong."""
 _LEAST_LEAD = 0.03
-_STANDARD_ERRORS = 3.5
+_STANDARD_ERRORS = 2.5
 
 
 def measure_scaling(
@@ -33,24 +36,23 @@ def measure_scaling(
     if not all(map(conventions.is_unknown, SCALING)) or len(images) < _LEAST_IMAGES:
         return conventions
     progress("Finding the scaling of the pixels")
-    images = spread(images, MOST_IMAGES)
+    images, runs = spread(images, _MOST_IMAGES), 0
+    rounds = len(images) // _IMAGES_A_ROUND
     scores: dict[Scaling, NDArray[np.float64]] = {name: np.empty(0) for name in SCALINGS}
-    for start in range(0, len(images), _IMAGES_A_ROUND):
+    for chunk in (images[start::rounds] for start in range(rounds)):
         for name in scores:
             tried = conventions.with_values("unknown", **SCALINGS[name])
-            scores[name] = np.append(
-                scores[name], _best_scores(backend, tried, images[start : start + _IMAGES_A_ROUND])
-            )
+            scores[name], runs = np.append(scores[name], _best_scores(backend, tried, chunk)), runs + len(chunk)
         leader = max(scores, key=lambda name: scores[name].mean())
-        scores = {name: rival for name, rival in scores.items() if not is_clearly_ahead(scores[leader], rival)}
-        if len(scores) == 1 and len(np.unique(scores[leader])) >= _LEAST_IMAGES:
+        scores = {name: rival for name, rival in scores.items() if not _is_clearly_ahead(scores[leader], rival)}
+        has_won = len(scores) == 1 and len(np.unique(scores[leader])) >= _LEAST_IMAGES
+        if has_won or (is_large(backend.inputs) and runs + len(scores) * len(chunk) > _MOST_LARGE_RUNS):
             break
-    has_won = len(scores) == 1 and len(np.unique(scores[leader])) >= _LEAST_IMAGES
     is_sure = has_won and scores[leader].mean() >= _LEAST_SCORE
     return conventions.with_values("measurement" if is_sure else "unknown", **SCALINGS[leader])
 
 
-def is_clearly_ahead(leader: NDArray[np.float64], rival: NDArray[np.float64]) -> bool:
+def _is_clearly_ahead(leader: NDArray[np.float64], rival: NDArray[np.float64]) -> bool:
     """This is a paired t-test over the images. Copies of one count once, and a few images need a wider lead."""
     leads = np.unique(leader - rival)
     if len(leads) < _IMAGES_A_ROUND:

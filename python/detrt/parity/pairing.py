@@ -133,7 +133,12 @@ class _Rows:
     def of(cls, detections: Detections, count: int) -> "_Rows":
         """A side with a score for every class offers both ways of listing them: its best scores, and best classes."""
         rows, columns = detections.best_pairs(count)
+        least_due = -np.inf
         if detections.labels is None:
+            # In a crowded image, a list of the best scores is full before it has every query's best class.
+            least = detections.scores[rows, columns].min()
+            if least >= DETECTED and detections.scores.size > count and not detections.one_class:
+                least_due = float(_logits(least)) + _CUT_OFF_MARGIN
             best_classes = np.stack([np.arange(len(detections.scores)), detections.scores.argmax(1)])
             rows, columns = np.unique(np.hstack([best_classes, [rows, columns]]), axis=1)
         scores = detections.scores[rows, columns]
@@ -142,7 +147,7 @@ class _Rows:
         order = order[(scores[order] > 0) & (labels[order] >= 0)]
         boxes, is_best_class = detections.boxes[rows[order]], np.zeros(len(order), bool)
         is_best_class[np.unique(boxes, axis=0, return_index=True)[1]] = True
-        is_due = is_best_class | (detections.labels is not None)
+        is_due = (is_best_class & (_logits(scores[order]) >= least_due)) | (detections.labels is not None)
         return cls(rows[order], labels[order].astype(np.intp), boxes, scores[order], is_best_class, is_due)
 
 

@@ -26,9 +26,11 @@ from detrt.tensors import (
     InputRole,
     TensorSpec,
     batch_input,
+    elements_per_image,
     image_input,
     image_layout,
     input_roles,
+    is_large,
     require_image,
     smallest_batch,
 )
@@ -40,7 +42,6 @@ GENERATED = "generated pictures"
 RANDOM = "random inputs"
 _LARGE_GENERATED_COUNT = 8
 """Generated pictures say little about most models, so few are run where they take long."""
-_LARGE_INPUT = 3 * 512 * 512
 _LEAST_SIDE = 32
 _SEED = 7
 _MASKED_SHARE = 0.2
@@ -134,20 +135,11 @@ class Samples:
         return replace(self, batched=batched, shared=shared)
 
 
-def is_large(inputs: Mapping[str, TensorSpec]) -> bool:
-    """Tell whether one image's inputs are so large that each run on the CPU counts."""
-    return _elements_per_image(inputs) > _LARGE_INPUT
-
-
-def _elements_per_image(inputs: Mapping[str, TensorSpec]) -> int:
-    return sum(math.prod(spec.at_batch(1)[1:]) for spec in inputs.values())
-
-
 def make_samples(
     inputs: Mapping[str, TensorSpec], preprocessing: Preprocessing, options: CheckOptions, views: int | None = None
 ) -> Samples:
     """Every dimension of the `inputs` but the batch is fixed. By default, small inputs get several `views`."""
-    rng, elements = np.random.default_rng(_SEED), _elements_per_image(inputs)
+    rng, elements = np.random.default_rng(_SEED), elements_per_image(inputs)
     count = options.samples or (_LARGE_GENERATED_COUNT if is_large(inputs) and not options.images else DEFAULT_COUNT)
     files = spread(image_files(options), count)
     views = (views or view_count(len(files), elements)) if files else 1

@@ -10,10 +10,10 @@ from detrt.input_shapes import batch_range
 from detrt.options import EngineOptions, ParityOptions
 from detrt.parity.candidate import Candidate
 from detrt.parity.plan import EVERY_SIZE_UP_TO
-from detrt.parity.samples import is_large
 from detrt.progress import Progress
 from detrt.shapes import BatchRange, Shapes
 from detrt.sources.names import is_onnx
+from detrt.tensors import is_large
 
 _LARGE_INPUTS_BATCH = 4
 

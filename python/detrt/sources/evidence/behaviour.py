@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from detrt.conventions import BoxFormat, Conventions, Origin, Signature
 from detrt.detection.feeding import size_inputs
 from detrt.detection.signatures import by_role
+from detrt.errors import RunError
 from detrt.graph.network import Network
 from detrt.graph.nodes import is_constant, is_float
 from detrt.options import CheckOptions, ModelOptions
@@ -88,7 +89,11 @@ class Probe:
 
     @cached_property
     def _runs(self) -> list[Arrays]:
-        return list(map(self._run, self._feeds))
+        try:
+            return list(map(self._run, self._feeds))
+        except RunError:
+            _ = self.network.shapes  # This names the cause if the batch is only called dynamic.
+            raise
 
     def _sizes(self, width: int, height: int) -> Arrays:
         return size_inputs(self.network.inputs, [(width, height)] * smallest_batch(self.network.inputs), "wh")
