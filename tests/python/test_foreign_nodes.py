@@ -98,7 +98,10 @@ def test_build_checks_against_the_standard_operators(command, tao_file):
 def test_detect_runs_the_file_as_it_is(command, tao_file):
     draw_scene(np.random.default_rng(0)).image.save("scene.png")
     swapped = detrt.swap(tao_file, "swapped.onnx").output
-    original, ours = (command("detect", path, "scene.png", "--scaling", "0-1").json[0] for path in (tao_file, swapped))
+    original, ours = (
+        command("detect", path, "scene.png", "--scaling", "0-1", "--scores", "sigmoid").json[0]
+        for path in (tao_file, swapped)
+    )
     assert len(original["xyxy"]) > 0
     assert_close([np.array(ours["xyxy"])], [np.array(original["xyxy"])], 0.05)
 

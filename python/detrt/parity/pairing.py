@@ -138,7 +138,7 @@ class _Rows:
             # In a crowded image, a list of the best scores is full before it has every query's best class.
             least = detections.scores[rows, columns].min()
             if least >= DETECTED and detections.scores.size > count and not detections.one_class:
-                least_due = float(_logits(least)) + _CUT_OFF_MARGIN
+                least_due = float(_logits(np.asarray(least))) + _CUT_OFF_MARGIN
             best_classes = np.stack([np.arange(len(detections.scores)), detections.scores.argmax(1)])
             rows, columns = np.unique(np.hstack([best_classes, [rows, columns]]), axis=1)
         scores = detections.scores[rows, columns]
