@@ -21,7 +21,7 @@ prepare_environment() {
   stamp=.venv/installed-$({ echo "$extras" && cat pyproject.toml; } | sha256sum | cut -c1-16)
   if [[ ! -e $stamp ]]; then
     echo "Installing detrt[$extras] into .venv" >&2
-    pip install --quiet --editable ".[$extras]" cmake
+    pip install --quiet --no-compile --editable ".[$extras]" cmake
     touch "$stamp"
   fi
 }

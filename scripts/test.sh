@@ -5,12 +5,25 @@ cd "$(dirname "$0")/.."
 source scripts/environment.sh
 prepare_environment dev
 
-ruff check .
-ruff format --check .
-mypy
-lint-imports --no-logo
-find plugin tests benchmarks -regex '.*\.\(h\|cpp\|cu\|cuh\)' -print0 | xargs -0 clang-format --dry-run --Werror
+# Steps that each use one core run in pairs. `finish` waits for the one in the background, and prints its output.
+log=$(mktemp)
+trap 'rm "$log"; jobs -p | xargs -r kill' EXIT
+finish() {
+  local status=0
+  wait $! || status=$?
+  cat "$log"
+  return $status
+}
 
+lint() {
+  ruff check .
+  ruff format --check .
+  mypy
+  lint-imports --no-logo
+  find plugin tests benchmarks -regex '.*\.\(h\|cpp\|cu\|cuh\)' -print0 | xargs -0 clang-format --dry-run --Werror
+}
+
+lint >"$log" 2>&1 &
 if command -v nvcc >/dev/null || [[ -x ${CUDA_HOME:-/usr/local/cuda}/bin/nvcc ]]; then
   cmake -S . -B build/native -DDETRT_BUILD_TESTS=ON -DDETRT_BUILD_GPU_CHECK=ON -DTENSORRT_ROOT="${TENSORRT_ROOT:-}"
   cmake --build build/native --parallel "$(nproc)"
@@ -18,5 +31,9 @@ if command -v nvcc >/dev/null || [[ -x ${CUDA_HOME:-/usr/local/cuda}/bin/nvcc ]]
 else
   echo "Skipped: the C++ and CUDA tests, which need nvcc." >&2
 fi
-OMP_NUM_THREADS=1 pytest tests/stand_in # It loads a stand-in for CUDA's driver, so it has a process of its own.
-OMP_NUM_THREADS=1 pytest --numprocesses auto --maxprocesses 4 --dist loadfile "$@"
+finish
+
+export OMP_NUM_THREADS=1
+pytest tests/stand_in >"$log" 2>&1 & # It loads a stand-in for CUDA's driver, so it has a process of its own.
+pytest --numprocesses auto --maxprocesses 4 --dist loadfile "$@"
+finish

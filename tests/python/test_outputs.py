@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -32,7 +33,9 @@ def earlier(tmp_path):
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda stop: stop.name)
 def test_a_stopped_build_leaves_earlier_files(demo_swapped, tmp_path, earlier, stop):
     command = [*DETRT, "build", demo_swapped, "-o", tmp_path / "out", "--samples", "1", "--precision", "fp32"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+    # A test run in a shell's background would pass on its own disregard of SIGINT.
+    heed_sigint = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=heed_sigint) as process:
         next(line for line in process.stderr if line.startswith("Building the engine"))
         process.send_signal(stop)
         assert "Traceback" not in process.stderr.read()

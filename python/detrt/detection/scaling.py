@@ -17,7 +17,7 @@ from detrt.progress import Progress
 from detrt.tensors import is_large
 
 _MOST_IMAGES = 32
-_MOST_LARGE_RUNS = 44
+_MOST_LARGE_RUNS = 36
 """A model with a large input stops after this many runs, which take RT-DETR-R18 under ten seconds on two cores."""
 _IMAGES_A_ROUND = 4
 _LEAST_IMAGES = 8
