@@ -46,7 +46,7 @@ class Pool:
         self.noise = self.compare(self._read(self._reference.dithered or []))
         self._truth, first = truth, self.original[0]
         class_count = first.scores.shape[1] if first.labels is None else None
-        _, self._categories = match_classes(original.conventions.class_names, class_count, truth, None)
+        _, self._categories = match_classes(original.conventions, class_count, truth, None)
 
     def run(self, edit: Callable[[Network], None] | None = None) -> list[Detections]:
         """Return the FP16 graph's detections in each image, after the `edit`."""

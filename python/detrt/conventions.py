@@ -13,8 +13,8 @@ SizeOrder = Literal["wh", "hw"]
 Scaling = Literal["0-1", "imagenet", "0-255"]
 Scores = Literal["sigmoid", "softmax"]
 Background = Literal["none", "first", "last"]
-BoxFormat = Literal["cxcywh", "xyxy", "cxcywh-pixels", "xyxy-pixels"]
-"""The last two are in pixels of the image before it was resized. The first two are in the signature's `frame`."""
+BoxFormat = Literal["cxcywh", "xyxy", "xywh", "cxcywh-pixels", "xyxy-pixels", "xywh-pixels"]
+"""With `-pixels` they are in pixels of the image before it was resized, and else in the signature's `frame`."""
 Column = Literal["box", "score", "label", "scores"]
 """A box takes four columns of a row, and `scores` takes all that are left, one for each class."""
 
@@ -100,8 +100,9 @@ class Signature:
         return all(name in outputs for name in self.roles().values())
 
     @property
-    def has_centres(self) -> bool:
-        return self.box_format.startswith("cxcywh")
+    def corner_offsets(self) -> tuple[float, ...] | None:
+        """Each corner lies this share of the box's size from its first two numbers. None is for boxes of corners."""
+        return {"cxcywh": (-0.5, -0.5, 0.5, 0.5), "xywh": (0, 0, 1, 1)}.get(self.box_format.partition("-")[0])
 
     @property
     def in_image_pixels(self) -> bool:
@@ -129,6 +130,12 @@ class Conventions:
     @property
     def background_class(self) -> Background:
         return self.background or ("last" if self.scores == "softmax" else "none")
+
+    @property
+    def has_unplaced_spare(self) -> bool:
+        """rfdetr's models have a spare logit, which older ones put first and newer ones last."""
+        is_rfdetr = self.signature is not None and self.signature.roles() == {"logits": "labels", "boxes": "dets"}
+        return is_rfdetr and self.background is None
 
     def with_origin(self, origin: Origin, settings: Iterable[str] = SETTINGS) -> "Conventions":
         return replace(self, origins=self.origins | dict.fromkeys(settings, origin))
@@ -158,7 +165,10 @@ class Conventions:
         """Say in words what nothing has decided, with the options that would."""
         if self.is_unknown("signature") and self.signature is None:
             return ["which outputs hold detections, as they are of no known family (--outputs ROLE=NAME,...)"]
-        return list(dict.fromkeys(question for name, question in _QUESTIONS.items() if self.is_unknown(name)))
+        needless = "scores" if self.signature and not self.signature.logits else None
+        return list(
+            dict.fromkeys(text for name, text in _QUESTIONS.items() if self.is_unknown(name) and name != needless)
+        )
 
     def likely_scalings(self) -> list[Preprocessing]:
         """FP16 is made safe for these. Pixels up to 255 are not among the guesses, as few layers would stay FP16."""

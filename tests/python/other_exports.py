@@ -87,6 +87,18 @@ EXPORTS = {
     "NMS": ("float[K,6] detections", _NMS, "float[1,3,160,160] images"),
     "softmax": (_LOGITS, with_background("0,0,0, 0,0,1")),
     "softmax with the background first": (_LOGITS, with_background("0,0,1, 0,0,0")),
+    "a softmax in the graph": (
+        _LOGITS,
+        with_background("0,0,0, 0,0,1").replace("logits =", "raw =") + "logits = Softmax (raw)",
+    ),
+    "a softmax's labels": (
+        "int64[N,50] classes, float[N,50,4] boxes, float[N,50] best",
+        with_background("0,0,0, 0,0,1")
+        + """shares = Softmax (logits)
+        classes = ArgMax <axis = 2, keepdims = 0> (shares)
+        best = ReduceMax <axes = [2], keepdims = 0> (shares)
+        boxes = Identity (corners)""",
+    ),
     "rfdetr": (
         "float[N,50,4] dets, float[N,50,4] labels",
         """dets = Identity (pred_boxes)

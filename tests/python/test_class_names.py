@@ -11,9 +11,11 @@ from detrt.detection.annotations import Truth
 from detrt.detection.categories import match_classes
 from detrt.detection.class_names import fit_class_names, read_class_names
 from detrt.detection.evaluation import open_dataset
+from detrt.detection.signatures import FAMILIES
 from detrt.progress import silent
 from scenes import annotated_scenes
 
+RFDETR = FAMILIES["rfdetr"]
 NAMES = ("no", "007", "traffic light")
 ROBOFLOW = {
     "categories": [{"id": 0, "name": "things", "supercategory": "none"}]
@@ -67,6 +69,9 @@ def test_a_file_without_names_is_refused(tmp_path, name, text, cause):
         (("a", "b"), Conventions(class_count=3, background="first"), ("", "a", "b")),
         (("a", "b"), Conventions(class_count=3, background="last"), ("a", "b")),
         (("a", "b"), Conventions(class_count=4, class_names=("", "x", "", "y")), ("", "a", "", "b")),
+        (("", "a", "b"), Conventions(class_count=3, class_names=("x", "y"), signature=RFDETR), ("a", "b")),
+        (("", "a", "b"), Conventions(class_count=3, signature=RFDETR), "--background first or last"),
+        (("", "a", "b"), Conventions(class_count=2, background="first"), ("", "a", "b")),
         (("bg", "a"), Conventions(background="none"), ("a",)),
         (("a", "b"), Conventions(class_count=3), "--background first or last"),
         (("bg", "a"), Conventions(), "--background first"),
@@ -105,9 +110,16 @@ ROBOFLOWS = truth({0: "pets", 1: "cat", 2: "dog"}, [1, 2], ["pets"])
 def test_classes_match_their_categories_or_the_cause_is_named(names, count, annotations, expected):
     if isinstance(expected, str):
         with pytest.raises(InputError, match=expected):
-            match_classes(names, count, annotations, None)
+            match_classes(Conventions(class_names=names), count, annotations, None)
     else:
-        assert match_classes(names, count, annotations, None)[1] == expected
+        assert match_classes(Conventions(class_names=names), count, annotations, None)[1] == expected
+
+
+def test_rfdetrs_spare_logit_is_not_guessed_at():
+    conventions = Conventions(signature=RFDETR)
+    with pytest.raises(InputError, match="more than one way"):
+        match_classes(conventions, 3, truth({1: "cat", 2: "dog"}, [1, 2]), None)
+    assert match_classes(conventions, 3, ROBOFLOWS, "order")[1] == {0: 1, 1: 2}
 
 
 @pytest.mark.parametrize(

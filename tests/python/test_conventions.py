@@ -26,11 +26,12 @@ from other_exports import (
     detect,
     export_as,
     wide_picture,
+    with_background,
 )
 from scenes import annotated_scenes
 
 needs_tensorrt = pytest.mark.skipif(find_spec("tensorrt_rtx") is None, reason="needs tensorrt-rtx")
-SEVERAL_SCALINGS = ("Paddle", "mmdeploy", "softmax", "softmax with the background first")
+SEVERAL_SCALINGS = ("Paddle", "mmdeploy", "NMS", *(kind for kind in EXPORTS if "softmax" in kind))
 
 
 @pytest.fixture
@@ -47,7 +48,8 @@ def scenes(tmp_path_factory):
 def test_running_the_graph_shows_what_its_outputs_mean(export, kind):
     scaling, batch = "0-1" if kind in SEVERAL_SCALINGS else None, 1 if kind == "NMS" else 2
     pictures = [wide_picture().resize((320, 320)), wide_picture()]
-    _, boxes = detect(export(kind), pictures, batch, scaling=scaling)
+    outputs = {"labels": "classes", "boxes": "boxes", "scores": "best"} if kind == "a softmax's labels" else None
+    _, boxes = detect(export(kind), pictures, batch, scaling=scaling, outputs=outputs)
     assert_finds_the_shapes(boxes, first_id=kind.endswith("background first"))
 
 
@@ -90,8 +92,8 @@ def test_options_describe_outputs_that_show_nothing(demo_onnx, tmp_path):
     after = DECODE + "doubled = Add (corner_pixels, corner_pixels)\nodd = Concat <axis = 2> (score, doubled, label)"
     model = wrapped(demo_onnx, tmp_path / "odd.onnx", "float[N,50,6] odd", after)
     with pytest.raises(InputError, match="--box-frame"):
-        detect(model)
-    assert_finds_the_shapes(detect(model, columns=("score", "box", "label"), box_frame=(320, 320))[0])
+        detect(model, scaling="0-1")
+    assert_finds_the_shapes(detect(model, scaling="0-1", columns=("score", "box", "label"), box_frame=(320, 320))[0])
 
 
 def test_rfdetrs_metadata_gives_names_and_the_resize_filter(export):
@@ -196,9 +198,33 @@ def test_a_list_of_the_whole_batchs_rows_is_checked_image_by_image(export, tmp_p
     assert not detrt.check_parity(model, swapped, options).passed
 
 
+@pytest.mark.parametrize("kind", ["constant sizes", "height first", "Paddle"])
+def test_an_export_of_another_family_is_compared_on_its_own_terms(export, demo_onnx, kind):
+    options = detrt.ParityOptions(check=detrt.CheckOptions(samples=4))
+    assert detrt.check_parity(demo_onnx, export(kind), options).failures == []
+
+
+def test_mmdeploys_settings_beside_the_file_are_read(export, tmp_path):
+    steps = [{"type": "Resize", "keep_ratio": False}, {"type": "Normalize", "mean": [0] * 3, "std": [255] * 3}]
+    (tmp_path / "pipeline.json").write_text(json.dumps({"pipeline": {"tasks": [{"transforms": steps}]}}))
+    assert_finds_the_shapes(detect(export("mmdeploy"))[0])
+
+
+def test_a_signature_that_the_first_release_guessed_is_measured(export):
+    guess = {"signature": {"labels": "labels", "boxes": "boxes", "scores": "scores", "box_format": "xyxy-pixels"}}
+    assert_finds_the_shapes(detect(export("constant sizes", {"detrt.description": json.dumps(guess)}))[0])
+
+
+def test_a_swap_of_unknown_outputs_leaves_their_scores_to_be_measured(demo_onnx, tmp_path):
+    after = with_background("0,0,0, 0,0,1") + "b = Identity (pred_boxes)"
+    model = wrapped(demo_onnx, tmp_path / "odd.onnx", "float[N,50,4] logits, float[N,50,4] b", after)
+    swapped = detrt.swap(model, tmp_path / "swapped.onnx").output
+    assert_finds_the_shapes(detect(swapped, scaling="0-1", outputs={"logits": "logits", "boxes": "b"})[0])
+
+
 def test_outputs_that_decide_nothing_are_not_read_into():
     rng = np.random.default_rng(0)
-    assert readings.find_head(rng.normal(2, 1, (100, 5))) is None
+    assert readings.find_background(rng.normal(2, 1, (100, 5))) is None
     assert readings.find_layout(0.5 + rng.uniform(0, 0.01, (100, 4)) + np.array([0, 0, 0.02, 0.02])) is None
     assert readings.find_frame(rng.uniform(0, 300, (100, 4)), False, [], (640, 640)) is None
     assert readings.find_columns(rng.uniform(0, 3, (100, 6)), has_labels=False) is None

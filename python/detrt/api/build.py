@@ -70,7 +70,9 @@ def build(
     original = original.with_measured_scaling(options.check.images, progress)
     if options.end_to_end:
         original.conventions.require_known("--end-to-end")
+    is_corrected = replace(options.model, size=None) != ModelOptions()
     if expected:
+        is_corrected |= expected.conventions.signature != original.conventions.signature
         # An engine that scales the pixels itself can only be checked on data that was scaled in the same way.
         expected.require_conventions(original.conventions, () if options.end_to_end else ("unknown", "option"))
         expected = expected.read_as(original.conventions)
@@ -80,7 +82,7 @@ def build(
     kept_onnx, kept_reference = manifest.kept_files(engine)
     kept = build_files.files_to_keep(engine, original.files[0], saved)
     sources = [*original.files, *filter(None, [saved, options.check.annotations]), *image_files(options.check)]
-    if expected and original.is_compiled and replace(options.model, size=None) != ModelOptions():
+    if expected and original.is_compiled and is_corrected:
         # A corrected convention goes into the kept files, so that the next build from them has it too.
         kept = [kept_onnx, kept_reference]
         sources = [path for path in sources if path.resolve() not in map(Path.resolve, kept)]

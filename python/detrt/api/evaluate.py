@@ -57,7 +57,7 @@ def evaluate(
             opened.enter_context(Detector(model, every_box, progress, examples=dataset.files)) for model in models
         ]
         matches = [
-            match_classes(detector.description.class_names, detector.class_count(), dataset.truth, options.match)
+            match_classes(detector.description, detector.class_count(), dataset.truth, options.match)
             for detector in detectors
         ]
         for model, detector, (rule, categories) in zip(models, detectors, matches, strict=True):

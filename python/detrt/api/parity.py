@@ -12,7 +12,7 @@ from detrt.parity import reference_file
 from detrt.parity.check import Standard, check
 from detrt.parity.results import Check
 from detrt.progress import Progress, silent
-from detrt.sources.candidates import open_candidate
+from detrt.sources.candidates import open_candidate, read_on_its_own_terms
 from detrt.sources.conventions import with_options
 from detrt.sources.names import Model, is_onnx
 
@@ -28,7 +28,7 @@ def check_parity(
     options, path = validated(options or ParityOptions()), Path(candidate)
     if options.save and options.save.suffix != ".npz":
         raise InputError(f"{options.save}: the name of reference data must end in .npz")
-    subject, stored = opened = open_candidate(path, options, progress)
+    opened = open_candidate(path, options, progress)
     if is_saved := Path(original).suffix.lower() == ".npz":
         if options.model.without_outputs() != ModelOptions():
             raise InputError(
@@ -44,6 +44,7 @@ def check_parity(
             raise InputError(f"{path} is the same model as {original}, and a model cannot be its own original")
         standard, sources = source.standard(options.check, progress), source.files
     expected = standard.reference
+    subject, stored = read_on_its_own_terms(opened, path, expected, options)
     if stored:
         # An option may have corrected a convention since the reference data was recorded.
         expected.require_conventions(stored, ("unknown", "option") if is_saved else ("unknown",))

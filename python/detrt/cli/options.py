@@ -119,7 +119,7 @@ conventions = _together(
     click.option("--bits", type=click.IntRange(8, 16), help="How many bits the pixels of 16-bit images use."),
     click.option("--outputs", type=_parse_roles, metavar="ROLE=NAME,...", help=f"The roles are {', '.join(ROLES)}."),
     click.option("--columns", type=_parse_columns, metavar="LIST", help="Of a row, as in label,score,box."),
-    click.option("--box-format", type=choice(BoxFormat), help="Centre and size, or corners."),
+    click.option("--box-format", type=choice(BoxFormat), help="Centre and size, corners, or corner and size."),
     click.option("--box-frame", type=_parse_frame, metavar="fraction|input|image|HxW", help="The unit of the boxes."),
     click.option("--scores", type=choice(Scores), help="How logits become scores."),
     click.option("--background", type=choice(Background), help="The class that means no object."),

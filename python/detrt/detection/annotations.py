@@ -19,9 +19,8 @@ MAX_BYTES = 2 * GIB
 _Length = Annotated[FiniteFloat, Field(ge=0)]
 _NAMED = 5
 _LARGEST_FRACTION = 1.01
-_MARGIN, _FAR = 0.1, 0.2
-"""As shares of the image, a box may reach this far past it, and one that starts here is far from the corner."""
-_ENOUGH_BOXES = 20
+_MARGIN = 0.1
+"""A box may reach past its image by this share of it."""
 _MOST_OVERSHOOTS = 0.1
 
 
@@ -152,9 +151,7 @@ def _check_boxes(boxes: NDArray[np.float64], sizes: NDArray[np.int64]) -> None:
         raise InputError(f"the annotations' boxes are normalized, running from 0 to 1, {expected}")
     overshoots = (boxes[:, :2] + boxes[:, 2:] > (1 + _MARGIN) * sizes).any(1)
     could_be_corners = (boxes[:, 2:] >= boxes[:, :2]).all() and (boxes[:, 2:] <= (1 + _MARGIN) * sizes).all()
-    # A true box that lies far from the top left corner is rarely larger than that distance on both axes.
-    are_far = (boxes[:, :2] > _FAR * sizes).any(1).sum() >= _ENOUGH_BOXES
-    if could_be_corners and (overshoots.any() or are_far):
+    if could_be_corners and overshoots.any():
         raise InputError(f"the annotations' boxes are two corners each, {expected}")
     if overshoots.mean() > _MOST_OVERSHOOTS:
         raise InputError(

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 
+from detrt.conventions import Conventions
 from detrt.detection.annotations import Truth
 from detrt.detection.class_names import is_placeholder
 from detrt.errors import InputError
@@ -20,20 +21,18 @@ _CHOICES = (
 
 
 def match_classes(
-    names: Sequence[str] | None, count: int | None, truth: Truth, how: ClassMatch | None
+    conventions: Conventions, count: int | None, truth: Truth, how: ClassMatch | None
 ) -> tuple[ClassMatch, dict[int, int]]:
     """The rule, and a category id for each class id. Without `how`, it takes the one rule that fits."""
     used = set(truth.objects[:, 1].astype(int).tolist())
     parent = 0 if _begins_with_a_parent(truth, used, count) else None
     categories = {number: name for number, name in sorted(truth.categories.items()) if number != parent}
     ids, by_name = list(categories), {_folded(name): number for number, name in categories.items()}
-    own = {number: _folded(name) for number, name in enumerate(names or ())}
+    own = {number: _folded(name) for number, name in enumerate(conventions.class_names or ())}
     named = {number: by_name[name] for number, name in own.items() if name in by_name}
-    # Where there is a class for every category, the empty parent has one too.
-    in_order = sorted(truth.categories) if count == len(truth.categories) and how == "order" else ids
     rules: dict[ClassMatch, dict[int, int]] = {
         "name": named,
-        "order": dict(enumerate(in_order)),
+        "order": dict(enumerate(ids)),
         "id": {i: i for i in ids},
     }
     if how in (None, "name"):
@@ -49,8 +48,8 @@ def match_classes(
         ours, theirs = _unmatched(meaningful, by_name), _unmatched(list(by_name), meaningful)
         raise InputError(f"the model's class names ({ours}) contradict the annotations' ({theirs}). {_CHOICES}")
 
-    # With an empty parent, a spare class may be the parent's, or the last as in rfdetr's newer models.
-    has_spare = parent is not None and count == len(ids) + 1
+    has_spare = count == len(ids) + 1 and (parent is not None or conventions.has_unplaced_spare)
+    has_spare &= conventions.background != "first"
     fits: dict[ClassMatch, bool] = {
         "order": count in (None, len(ids)) or has_spare,
         "id": max(used) < count if count else (len(ids), ids[-1]) != _COCO,

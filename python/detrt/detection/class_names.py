@@ -105,16 +105,17 @@ def fit_class_names(names: tuple[str, ...], conventions: Conventions) -> tuple[s
             )
         return real if is_placeholder(names[0]) and background != "first" else names
 
-    classes = count - (background == "last")
-    if len(names) == classes:
-        return names
-    if len(real) == classes:
-        return real
-    if len(names) == count or (len(names) == count - 1 and is_placeholder(names[0])):
-        return names
-    own = conventions.class_names or ()
-    if len(real) == sum(not is_placeholder(name) for name in own):  # The model's own names show which ids are in use.
+    classes, own = count - (background == "last"), conventions.class_names or ()
+    # The model's own names show which ids are in use.
+    if own and len(real) == sum(not is_placeholder(name) for name in own) and background != "first":
         remaining = iter(real)
         return tuple(name if is_placeholder(name) else next(remaining) for name in own)
+    if not (conventions.has_unplaced_spare and len(real) == count - 1):
+        if len(names) == classes or (background == "first" and len(names) == count + 1):  # Labels may start at 1.
+            return names
+        if len(real) == classes:
+            return real
+        if len(names) == count or (len(names) == count - 1 and is_placeholder(names[0])):
+            return names
     advice = ": if one is spare, give --background first or last" if len(real) == classes - 1 else ""
     raise InputError(f"{len(real)} class names were given for a model with {classes} classes{advice}")

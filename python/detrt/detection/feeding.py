@@ -15,8 +15,8 @@ from detrt.errors import InputError
 from detrt.shapes import format_shape
 from detrt.tensors import Arrays, TensorSpec, input_roles, require_image
 
-_RESIZED_SHAPE, _SCALE_FACTOR = "im_shape", "scale_factor"
-"""PaddleDetection's models take these two in place of the image's size, each with its height first."""
+_RESIZED_SHAPE, SCALE_FACTOR = "im_shape", "scale_factor"
+"""PaddleDetection's models take these two in place of the image's size."""
 
 
 @dataclass(frozen=True)
@@ -34,10 +34,11 @@ def size_inputs(inputs: Mapping[str, TensorSpec], extents: Sequence[tuple[int, i
     """Return the inputs that tell a model the size of each image. The `extents` are widths and heights."""
     sizes, arrays = np.array(extents), {}
     for name in (name for name, role in input_roles(inputs).items() if role == "sizes"):
-        values = sizes if order == "wh" else sizes[:, ::-1]
-        if name in (_RESIZED_SHAPE, _SCALE_FACTOR) and _SCALE_FACTOR in inputs:
-            resized = np.broadcast_to(np.array(require_image(inputs, name)[1].size), sizes.shape)
-            values = resized if name == _RESIZED_SHAPE else resized / sizes[:, ::-1]
+        values = sizes
+        if name in (_RESIZED_SHAPE, SCALE_FACTOR) and SCALE_FACTOR in inputs:
+            resized = np.broadcast_to(np.array(require_image(inputs, name)[1].size[::-1]), sizes.shape)
+            values = resized if name == _RESIZED_SHAPE else resized / sizes
+        values = values if order == "wh" else values[:, ::-1]
         arrays[name] = values.astype(inputs[name].dtype)
     return arrays
 

@@ -1,9 +1,11 @@
 """Finding how a model wants its pixels scaled. On real images, the right scaling gives the highest scores."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +19,7 @@ from detrt.progress import Progress
 from detrt.tensors import is_large
 
 _MOST_IMAGES = 32
-_MOST_LARGE_RUNS = 36
+MOST_LARGE_RUNS = 36
 """A model with a large input stops after this many runs, which take RT-DETR-R18 under ten seconds on two cores."""
 _IMAGES_A_ROUND = 4
 _LEAST_IMAGES = 8
@@ -28,6 +30,8 @@ _LEAST_SCORE = 0.25
 _LEAST_LEAD = 0.03
 _STANDARD_ERRORS = 2.5
 
+_Image = TypeVar("_Image")
+
 
 def measure_scaling(
     backend: Backend, conventions: Conventions, images: Sequence[Source], progress: Progress
@@ -36,20 +40,27 @@ def measure_scaling(
     if not all(map(conventions.is_unknown, SCALING)) or len(images) < _LEAST_IMAGES:
         return conventions
     progress("Finding the scaling of the pixels")
+    most_runs = MOST_LARGE_RUNS if is_large(backend.inputs) else math.inf
+    leader, is_sure = choose_scaling(partial(best_scores, backend, conventions), images, most_runs)
+    return conventions.with_values("measurement" if is_sure else "unknown", **SCALINGS[leader])
+
+
+def choose_scaling(
+    score: Callable[[Scaling, Sequence[_Image]], Sequence[float]], images: Sequence[_Image], most_runs: float
+) -> tuple[Scaling, bool]:
+    """Score a few images at a time, and return the leader and whether it has won."""
     images, runs = spread(images, _MOST_IMAGES), 0
     rounds = len(images) // _IMAGES_A_ROUND
     scores: dict[Scaling, NDArray[np.float64]] = {name: np.empty(0) for name in SCALINGS}
     for chunk in (images[start::rounds] for start in range(rounds)):
-        for name in scores:
-            tried = conventions.with_values("unknown", **SCALINGS[name])
-            scores[name], runs = np.append(scores[name], _best_scores(backend, tried, chunk)), runs + len(chunk)
+        scores = {name: np.append(earlier, score(name, chunk)) for name, earlier in scores.items()}
+        runs += len(scores) * len(chunk)
         leader = max(scores, key=lambda name: scores[name].mean())
         scores = {name: rival for name, rival in scores.items() if not _is_clearly_ahead(scores[leader], rival)}
         has_won = len(scores) == 1 and len(np.unique(scores[leader])) >= _LEAST_IMAGES
-        if has_won or (is_large(backend.inputs) and runs + len(scores) * len(chunk) > _MOST_LARGE_RUNS):
+        if has_won or runs + len(scores) * len(chunk) > most_runs:
             break
-    is_sure = has_won and scores[leader].mean() >= _LEAST_SCORE
-    return conventions.with_values("measurement" if is_sure else "unknown", **SCALINGS[leader])
+    return leader, bool(has_won and scores[leader].mean() >= _LEAST_SCORE)
 
 
 def _is_clearly_ahead(leader: NDArray[np.float64], rival: NDArray[np.float64]) -> bool:
@@ -62,9 +73,10 @@ def _is_clearly_ahead(leader: NDArray[np.float64], rival: NDArray[np.float64]) -
     return bool(leads.mean() >= max(_LEAST_LEAD, _STANDARD_ERRORS * leads.std(ddof=1) / math.sqrt(len(leads))))
 
 
-def _best_scores(backend: Backend, conventions: Conventions, images: Sequence[Source]) -> list[float]:
+def best_scores(backend: Backend, conventions: Conventions, scaling: Scaling, images: Sequence[Source]) -> list[float]:
     """Return the mean of each image's best scores. An image that cannot be read scores 0 under every scaling."""
-    with closing(Pipeline(replace(backend, close=lambda: None), conventions)) as pipeline:
+    tried = conventions.with_values("unknown", **SCALINGS[scaling])
+    with closing(Pipeline(replace(backend, close=lambda: None), tried)) as pipeline:
         try:
             return [float(boxes.confidence[:_BEST_SCORES].sum()) / _BEST_SCORES for boxes in pipeline.detect(images, 0)]
         except InputError:  # Pixels that are far too large can overflow FP16, and some outputs hold no detections.

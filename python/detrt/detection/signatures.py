@@ -87,8 +87,8 @@ def read(
     """`outputs` are one image's, and `size` is its width and height."""
     arrays, background = by_role(outputs, signature), conventions.background_class
     boxes = arrays["boxes"].reshape(-1, 4)
-    if signature.has_centres:
-        boxes = np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2])
+    if offsets := signature.corner_offsets:
+        boxes = np.tile(boxes[:, :2], 2) + np.tile(boxes[:, 2:], 2) * offsets
     boxes = boxes / ((size if signature.in_image_pixels else signature.frame) * 2)
     if "labels" in arrays:
         scores, labels = arrays["scores"].reshape(-1, 1), arrays["labels"].ravel()
@@ -105,7 +105,7 @@ def read(
 
 
 def background_label(conventions: Conventions) -> int | None:
-    """Return the label that means "no object" in a model that gives labels, if the user has said that one does."""
+    """Return the label that means "no object" in a model that gives labels, if it is known to have one."""
     if conventions.background == "last" and conventions.class_count:
         return conventions.class_count - 1
     return 0 if conventions.background == "first" else None

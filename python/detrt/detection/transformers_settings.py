@@ -44,14 +44,14 @@ _Settings = TypeVar("_Settings", bound=BaseModel)
 class _Config(BaseModel, protected_namespaces=()):
     model_type: str = ""
     id2label: dict[int, str | int] | None = None
-    num_labels: Annotated[int, Field(ge=0, le=MAX_CLASSES)] = 2
+    num_labels: Annotated[int, Field(ge=0, le=MAX_CLASSES)] = 0
     use_focal_loss: bool = True
     backbone_config: dict[str, Any] | None = None
 
-    def class_names(self) -> tuple[str, ...]:
+    def class_names(self) -> tuple[str, ...] | None:
         if self.id2label is None:
-            return tuple(f"LABEL_{number}" for number in range(self.num_labels))
-        return tuple(str(self.id2label.get(number, "")) for number in range(len(self.id2label)))
+            return tuple(f"LABEL_{number}" for number in range(self.num_labels)) or None
+        return tuple(str(name) for _, name in sorted(self.id2label.items()))
 
 
 class _Processor(BaseModel, allow_inf_nan=False):
@@ -117,7 +117,7 @@ def read_folder_settings(folder: Path) -> FolderSettings:
             "configuration",
             scores="softmax" if is_softmax else "sigmoid",
             class_names=names,
-            class_count=len(names) + (config.model_type in _SOFTMAX_TYPES),
+            class_count=len(names) + (config.model_type in _SOFTMAX_TYPES) if names else None,
         )
     is_masked = kind in _MASKING and not (processor.do_pad and processor.pad_size)
     has_size = stored or config.model_type not in _SQUARE_TYPES

@@ -32,7 +32,7 @@ class AnnotatedImages:
             self._dataset = self._dataset.subset(spread(range(len(self._dataset.files)), options.samples))
         with _pipeline(original, smallest_batch(original.inputs), conventions) as pipeline:
             count, truth = pipeline.class_count(), self._dataset.truth
-            _, self._categories = match_classes(conventions.class_names, count, truth, options.match)
+            _, self._categories = match_classes(conventions, count, truth, options.match)
             self._original = self._points(pipeline, "the original")
 
     def score(self, candidate: Candidate) -> Scoring:

@@ -4,10 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
-from detrt.conventions import Signature
+from detrt.conventions import Signature, SizeOrder
 from detrt.options import Numerics
 from detrt.parity.reference import Reference
 from detrt.parity.runner import Runner
+from detrt.parity.samples import Samples
 from detrt.shapes import BatchRange
 
 if TYPE_CHECKING:
@@ -30,6 +31,11 @@ class Candidate:
     """A graph, unlike an engine, can be looked into."""
     find_culprit: "Callable[[Callable[[], Network] | None, Reference, int], Culprit | None] | None" = None
     """Given the original's graph, the reference and a failed image, this finds a graph's first wrong tensor."""
+    size_order: SizeOrder | None = None
+    """This is the order of the sides in its input of sizes, if that is known to it."""
+
+    def samples_of(self, reference: Reference) -> Samples:
+        return reference.samples.for_inputs(self.runner.inputs, reference.conventions.preprocessing, self.size_order)
 
     @property
     def kind(self) -> Literal["graph", "engine"]:

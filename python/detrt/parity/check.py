@@ -96,7 +96,7 @@ def _noise(reference: Reference, candidate: Candidate, progress: Progress) -> Ev
         return measure_noise(reference)
     if not candidate.graph or candidate.precision == "int8":
         return None
-    samples = reference.samples.for_inputs(candidate.runner.inputs, reference.conventions.preprocessing)
+    samples = candidate.samples_of(reference)
     try:
         exact = record_outputs(
             candidate.graph.using("exact"), samples, "Running the graph exactly", progress, candidate.signature
@@ -113,7 +113,7 @@ def _noise(reference: Reference, candidate: Candidate, progress: Progress) -> Ev
 def _run(comparer: Comparer, candidate: Candidate, rounds: Sequence[plan.Round], progress: Progress) -> list[Evidence]:
     """Return each round's evidence. If a graph does not run at some batch size, that is the last round's fault."""
     reference, runner = comparer.reference, candidate.runner
-    samples = reference.samples.for_inputs(runner.inputs, reference.conventions.preprocessing)
+    samples = candidate.samples_of(reference)
     batches = [(number, images) for number, batches in enumerate(rounds) for images in batches]
     seen: list[list[ImageEvidence]] = [[] for _ in rounds]
     with quiet_polygraphy(), closing(run_batches(runner, (samples.feeds(images) for _, images in batches))) as results:

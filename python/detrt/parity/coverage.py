@@ -47,7 +47,8 @@ def measure_coverage(reference: Reference, noise: Evidence | None, scoring: Scor
     shortfalls = list(_too_little(samples, different, len(detected), steady, sees_all_classes=classes >= all_classes))
     needs_images = bool(shortfalls)
     shortfalls += [] if reference.is_true_original else [_NOT_THE_ORIGINAL]
-    if reference.conventions.is_unknown("signature", "scores"):
+    signature = reference.conventions.signature
+    if reference.conventions.is_unknown("signature", "scores" if signature and signature.logits else ""):
         shortfalls.append(
             "Nothing shows what the outputs hold, so they may have been misread. "
             "Describe them with --scores, --columns, --box-format or --box-frame."

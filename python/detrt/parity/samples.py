@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from detrt.conventions import Conventions, Preprocessing
+from detrt.conventions import Conventions, Preprocessing, SizeOrder
 from detrt.detection.counting import spread
 from detrt.detection.feeding import fill_mask, size_inputs
 from detrt.detection.images import find_images, read_image
@@ -107,10 +107,18 @@ class Samples:
                     feeds[image] = _rescaled(feeds[image], recorded, scaling)
                 yield feeds
 
-    def for_inputs(self, inputs: Mapping[str, TensorSpec], preprocessing: Preprocessing | None = None) -> "Samples":
-        """Return the samples under another model's names, types and layout. They went through `preprocessing`."""
+    def for_inputs(
+        self,
+        inputs: Mapping[str, TensorSpec],
+        preprocessing: Preprocessing | None = None,
+        order: SizeOrder | None = None,
+    ) -> "Samples":
+        """Return the samples under another model's names, types and layout. They went through `preprocessing`.
+
+        If the model's `order` of sizes is given, those inputs are made anew.
+        """
         batched, shared, roles, preprocessing = {}, {}, input_roles(inputs), preprocessing or Preprocessing()
-        sizes = size_inputs(inputs, self.sizes, preprocessing.sizes)
+        sizes = size_inputs(inputs, self.sizes, order or preprocessing.sizes)
         for name, wanted in inputs.items():
             if name in self.shared and self.shared[name].shape == wanted.shape:
                 shared[name] = self.shared[name].astype(wanted.dtype)
@@ -119,7 +127,7 @@ class Samples:
             if roles[name] == "image":
                 held = {key: _in_layout_of(wanted, array) for key, array in held.items()}
             alike = {key: array for key, array in held.items() if array.shape[1:] == wanted.shape[1:]}
-            if name in sizes and name not in alike:
+            if name in sizes and (order or name not in alike):
                 alike = {name: sizes[name]}
             elif not alike and _takes_ones(wanted, roles[name]):
                 alike = {name: np.ones((len(self), *wanted.at_batch(1)[1:]), wanted.dtype)}

@@ -25,7 +25,7 @@ def with_options(
         values["signature"] = described_signature(conventions.signature, options, inputs or {})
     conventions = conventions.with_values("option", **values)
     if options.antialias is not None:
-        conventions = conventions.with_origin("option", ["resample"])
+        conventions = conventions.with_origin("option", ["antialias"])
     if options.class_names:
         return conventions.with_values("option", class_names=fit_class_names(options.class_names, conventions))
     return conventions

@@ -51,7 +51,7 @@ class PolygraphyJob:
     def load_data(self) -> Iterator[Arrays]:
         """Yield the check's images for every runner, at the batch that was asked for or else the usual one."""
         samples, inputs = self._reference.samples, self._candidate.runner.inputs
-        ours = samples.for_inputs(inputs, self._reference.conventions.preprocessing)
+        ours = self._candidate.samples_of(self._reference)
         asked = self._options.shapes.get(batch_input(inputs), (self._candidate.batch.opt,))[0]
         for images in samples.batches(max(asked, smallest_batch(self._original.inputs))):
             yield ours.feeds(images) | {_ORIGINAL + name: array for name, array in samples.feeds(images).items()}

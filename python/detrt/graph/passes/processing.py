@@ -60,9 +60,9 @@ def add_processing(network: Network, _progress: Progress) -> None:
                     part.stop - part.start,
                 )
         labels, boxes, scores = _best_detections(editor, tables, widths, queries, signature, conventions)
-        if signature.has_centres:
-            halves = editor.add("Mul", [_columns(editor, boxes, 2, 3, 2, 3), _floats(editor, [-0.5, -0.5, 0.5, 0.5])])
-            boxes = editor.add("Add", [_columns(editor, boxes, 0, 1, 0, 1), halves])
+        if offsets := signature.corner_offsets:
+            steps = editor.add("Mul", [_columns(editor, boxes, 2, 3, 2, 3), _floats(editor, offsets)])
+            boxes = editor.add("Add", [_columns(editor, boxes, 0, 1, 0, 1), steps])
         if not signature.in_image_pixels:
             if signature.frame != (1, 1):
                 boxes = editor.add("Div", [boxes, _floats(editor, signature.frame * 2)])

@@ -10,12 +10,12 @@ import numpy as np
 import onnx_graphsurgeon as gs
 from numpy.typing import NDArray
 
-from detrt.conventions import BoxFormat, Conventions, Origin, Signature
-from detrt.detection.feeding import size_inputs
+from detrt.conventions import Background, BoxFormat, Conventions, Origin, Signature
+from detrt.detection.feeding import SCALE_FACTOR, size_inputs
 from detrt.detection.signatures import by_role
 from detrt.errors import RunError
 from detrt.graph.network import Network
-from detrt.graph.nodes import is_constant, is_float
+from detrt.graph.nodes import comes_from, is_constant, is_float
 from detrt.options import CheckOptions, ModelOptions
 from detrt.parity.graph_runner import graph_function
 from detrt.parity.samples import make_samples
@@ -64,8 +64,22 @@ class Probe:
         tables = by_role(self._runs[0], signature)
         if "labels" not in tables:
             return tables["logits" if signature.logits else "scores"].shape[-1]
-        activations = structure.last_activations(self._tensors[signature.rows or signature.scores or ""])
-        shapes = [self._runs[0][tensor.name].shape for tensor in activations]
+        return self.head_width(signature)
+
+    def reports(self, signature: Signature, background: Background, classes: int) -> bool:
+        """Tell whether the outputs hold the background of a head with this many classes."""
+        tables = by_role(self._runs[0], signature)
+        if "labels" not in tables:
+            return tables["scores"].shape[-1] == classes
+        is_background = tables["labels"].ravel() == (0 if background == "first" else classes - 1)
+        return bool(is_background.size and (is_background & (tables["scores"].ravel() > 0.5)).mean() > 0.5)
+
+    def activations(self, signature: Signature) -> list[gs.Tensor]:
+        """Return the results of the sigmoids and softmaxes that lead to the scores."""
+        return structure.last_activations(self._tensors[signature.logits or signature.scores or signature.rows or ""])
+
+    def head_width(self, signature: Signature) -> int | None:
+        shapes = [self._runs[0][tensor.name].shape for tensor in self.activations(signature)]
         if any(len(shape) != 3 for shape in shapes):
             return None
         widths = {shape[-1] for shape in shapes}
@@ -119,9 +133,13 @@ def measure_signature(
             probe.joined(signature.rows), has_labels=bool(signature.labels)
         )
         signature, is_sure = replace(signature, columns=columns), columns is not None
+        if "scores" in (columns or ()) and not options.columns:  # The rows may be turned, or hold more than scores.
+            is_sure = probe.head_width(signature) in (None, probe.joined(signature.rows or "").shape[1] - 4)
     boxes = probe.boxes(signature)
     layout = (options.box_format or readings.find_layout(boxes) or "").partition("-")[0]
     is_sure &= bool(layout or has_family or signature.logits)
+    if layout == "cxcywh" and not (options.box_format or signature.logits or signature.rows == "output0"):
+        is_sure &= not readings.lies_far_outside(boxes)
     layout = layout or signature.box_format.partition("-")[0]
 
     order = probe.size_order(signature) if "sizes" in probe.network.input_roles.values() else "ignored"
@@ -129,8 +147,9 @@ def measure_signature(
     if order in ("wh", "hw") and not options.size_order:
         conventions = conventions.with_values("measurement", sizes=order)
     elif order is None and not options.size_order:
-        has_default = not len(boxes) and (_UPSTREAM_SIZES in inputs or "scale_factor" in inputs)
-        conventions = conventions.with_origin("family default" if has_default else "unknown", ["sizes"])
+        has_default = not len(boxes) and (_UPSTREAM_SIZES in inputs or SCALE_FACTOR in inputs)
+        usual = "hw" if SCALE_FACTOR in inputs else "wh"
+        conventions = conventions.with_values("family default" if has_default else "unknown", sizes=usual)
     elif order == "ignored":
         frame = readings.find_frame(boxes, layout == "cxcywh", probe.factors(signature), probe.size)
         is_sure &= bool(frame or options.box_frame or (options.box_format or "").endswith("-pixels"))
@@ -140,8 +159,33 @@ def measure_signature(
     return conventions.with_values(origin, signature=described_signature(signature, options, inputs))
 
 
-def measure_head(conventions: Conventions, probe: Probe, logits: str) -> Conventions:
-    if (head := readings.find_head(probe.joined(logits))) is None:
-        return conventions.with_origin("unknown", ["scores"])
-    conventions = conventions.with_values("measurement", scores=head[0])
-    return conventions.with_values("measurement", background="first") if head[1] == "first" else conventions
+def without_second_activation(signature: Signature, probe: Probe) -> Signature:
+    """Some exports keep the name `logits` for an output that has been through its sigmoid or softmax."""
+    if signature.logits and probe.activations(signature):
+        values = probe.joined(signature.logits)
+        if values.min() >= 0 and values.max() <= 1:
+            return replace(signature, logits=None, scores=signature.logits)
+    return signature
+
+
+def measure_head(conventions: Conventions, probe: Probe, signature: Signature) -> Conventions:
+    """Find the kind of scores and the background, as far as they are not known."""
+    if signature.logits:
+        table = probe.joined(signature.logits)
+        if conventions.origins.get("scores", "unknown") == "unknown":
+            is_sigmoid = readings.is_sigmoid_head(table)
+            if not (is_sigmoid or readings.find_background(table)):
+                return conventions.with_origin("unknown", ["scores"])
+            conventions = conventions.with_values("measurement", scores="sigmoid" if is_sigmoid else "softmax")
+        is_first = conventions.scores == "softmax" and readings.find_background(table) == "first"
+        background = "first" if is_first else None
+    else:
+        softmaxes = [tensor.name for tensor in probe.activations(signature) if comes_from(tensor, "Softmax")]
+        background = readings.find_background(probe.joined(softmaxes[0])) if len(softmaxes) == 1 else None
+        if background and not probe.reports(signature, background, probe.joined(softmaxes[0]).shape[1]):
+            background = None
+    return (
+        conventions.with_values("measurement", background=background)
+        if background and not conventions.background
+        else conventions
+    )

@@ -12,13 +12,13 @@ from detrt.graph.nodes import is_float
 from detrt.options import ModelOptions
 from detrt.sources.conventions import described_signature, with_options
 from detrt.sources.evidence import readings, structure
-from detrt.sources.evidence.behaviour import Probe, measure_head, measure_signature
+from detrt.sources.evidence.behaviour import Probe, measure_head, measure_signature, without_second_activation
 from detrt.tensors import image_input
 
 _OPENCV = {"resample": "bilinear", "antialias": False}
 _FAMILY_DEFAULTS: dict[str, dict[str, Any]] = {
     "rfdetr": SCALINGS["imagenet"],
-    "ultralytics": SCALINGS["0-1"] | _OPENCV,
+    "ultralytics": _OPENCV,
     "Paddle": _OPENCV | {"resample": "bicubic"},
     "mmdeploy": _OPENCV,
     "DeepStream-Yolo": _OPENCV,
@@ -65,7 +65,9 @@ def _read_outputs(conventions: Conventions, probe: Probe, options: ModelOptions)
     elif signature is None:
         if options.describes_outputs:
             described_signature(None, options, network.inputs)
-        return None, conventions.with_origin("unknown", ["signature"])
+        return None, conventions.with_origin("unknown", ["signature", *({"scores"} - conventions.origins.keys())])
+    if not options.outputs:
+        signature = without_second_activation(signature, probe)
     described = conventions.with_values("option" if options.outputs else "measurement", signature=signature)
     recognize(probe.outputs(), described)
     if conventions.signature and not conventions.is_unknown("signature") and not options.outputs and has_all:
@@ -73,8 +75,7 @@ def _read_outputs(conventions: Conventions, probe: Probe, options: ModelOptions)
     else:
         conventions = measure_signature(conventions, probe, signature, options, has_family=family is not None)
     signature = conventions.signature or signature
-    if (logits := signature.logits) and not _is_known(conventions, "scores"):
-        conventions = measure_head(conventions, probe, logits)
+    conventions = measure_head(conventions, probe, signature)
     return family, replace(conventions, class_count=conventions.class_count or probe.class_count(signature))
 
 
@@ -108,6 +109,8 @@ def _has_rt_detrs_scaling(family: str | None, convolutions: set[tuple[int, int]]
     """
     if not convolutions:
         return False
+    if family == "ultralytics":
+        return True
     if family in ("upstream", "DeepStream-Yolo"):
         return not any(kernel == stride >= _LEAST_PATCH for kernel, stride in convolutions)
     return family == "detrt" and all(kernel == 3 for kernel, _ in convolutions)

@@ -6,8 +6,9 @@ from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import logsumexp
 
-from detrt.conventions import Background, Column, Scores, Signature, SizeOrder
+from detrt.conventions import Background, Column, Signature, SizeOrder
 from detrt.detection.signatures import FAMILIES, column_slices, family_of, fits
 
 STRETCH = (2, 3)
@@ -38,7 +39,7 @@ def find_roles(outputs: Mapping[str, NDArray[Any]]) -> tuple[str, Signature] | N
     if len(tables) == 1 and "label" in (find_columns(outputs[tables[0]], has_labels=False) or ()):
         if outputs[tables[0]].ndim == 2 and len(counts) == 1:
             return "Paddle", Signature(rows=tables[0], counts=counts[0], box_format="xyxy")
-        return "DeepStream-Yolo", Signature(rows=tables[0], box_format="xyxy")
+        return "DeepStream-Yolo" if tables == ["output"] else "rows", Signature(rows=tables[0], box_format="xyxy")
     return (name, FAMILIES[name]) if (name := family_of(shapes)) else None
 
 
@@ -86,6 +87,11 @@ def find_size_order(boxes: NDArray[Any], stretched: NDArray[Any]) -> SizeOrder |
     return next((name for name, factors in choices.items() if np.allclose(growth, factors * 2, rtol=0.02)), None)
 
 
+def lies_far_outside(boxes: NDArray[Any]) -> bool:
+    """Tell whether many boxes would jut far out on the left or the top, were their first two numbers their centre."""
+    return bool(len(boxes) and (boxes[:, :2] < boxes[:, 2:] / 4).any(1).mean() >= _SOME)
+
+
 def find_frame(
     boxes: NDArray[Any], has_centres: bool, factors: Sequence[NDArray[Any]], size: tuple[int, int]
 ) -> tuple[float, float] | None:
@@ -110,13 +116,14 @@ def find_frame(
     return frame if (farthest <= _MOST_REACH * np.array(frame)).all() else None
 
 
-def find_head(logits: NDArray[Any]) -> tuple[Scores, Background] | None:
+def is_sigmoid_head(logits: NDArray[Any]) -> bool:
     """Most queries hold no object. A sigmoid head says so with low logits, and a softmax head with one high one."""
-    logits = logits.reshape(-1, logits.shape[-1])
-    best, is_found = logits.argmax(1), logits.max(1) > 0
-    if is_found.mean() < 0.5:
-        return "sigmoid", "none"
-    ends: dict[Background, int] = {"last": logits.shape[1] - 1, "first": 0}
-    return next(
-        (("softmax", end) for end, column in ends.items() if ends["last"] and (best == column).mean() >= _MOST), None
-    )
+    is_log_softmax = np.allclose(logsumexp(logits, axis=1), 0, atol=0.01)
+    return bool((logits.max(1) > 0).mean() < 0.5 and not is_log_softmax)
+
+
+def find_background(table: NDArray[Any]) -> Background | None:
+    """Under a softmax, the background is the best class of most queries. `table` has a row for each."""
+    ends: dict[Background, int] = {"last": table.shape[1] - 1, "first": 0}
+    best = table.argmax(1)
+    return next((end for end, column in ends.items() if ends["last"] and (best == column).mean() >= _MOST), None)

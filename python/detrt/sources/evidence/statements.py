@@ -1,6 +1,7 @@
 """What other tools state about their exports: in the file's metadata, or in files that they write beside it."""
 
 import ast
+import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
@@ -8,16 +9,16 @@ from typing import Annotated, Any, Literal, NamedTuple
 import yaml
 from pydantic import BaseModel, BeforeValidator, PositiveFloat, ValidationError
 
-from detrt.conventions import SCALINGS, SETTINGS, Conventions, Resample
+from detrt.conventions import SCALINGS, Conventions, Resample
 from detrt.detection.class_names import names_in
-from detrt.detection.signatures import family_of
+from detrt.detection.signatures import FAMILIES, family_of
 from detrt.detection.transformers_settings import CONFIG, PROCESSOR, read_folder_settings
 from detrt.errors import InputError, first_line
 from detrt.files import read_settings
 from detrt.graph.network import Network
 
 _RFDETR_KEY = "rfdetr_inference"
-_PADDLE_FILE = "infer_cfg.yml"
+_PADDLE_FILE, _MMDEPLOY_FILE = "infer_cfg.yml", "pipeline.json"
 _OPENCV_FILTERS = ("nearest", "bilinear", "bicubic", "box", "lanczos")
 """These are in the order of OpenCV's numbers for them."""
 _LOWER_CASE = BeforeValidator(lambda text: text.lower() if isinstance(text, str) else text)
@@ -45,12 +46,24 @@ class _Rfdetr(BaseModel, allow_inf_nan=False):
 def read_statement(network: Network, path: Path) -> Statement:
     """Return what the best source that is there says. `path` is the network's file."""
     if stored := network.conventions:
-        return Statement(stored.with_origin("metadata", [name for name in SETTINGS if name not in stored.origins]))
+        return Statement(stored if stored.origins else _with_origins(stored))
     if _RFDETR_KEY in network.metadata:
         return Statement(_rfdetr(network.metadata[_RFDETR_KEY]))
     if "names" in network.metadata and (statement := _ultralytics(network.metadata)):
         return statement
-    return _paddle(network, path) or _transformers(network, path) or Statement(Conventions())
+    return (
+        _paddle(network, path) or _mmdeploy(network, path) or _transformers(network, path) or Statement(Conventions())
+    )
+
+
+def _with_origins(stored: Conventions) -> Conventions:
+    """0.1.0 stored no origins. For an ONNX file it stored the family's signature, which was only a guess."""
+    if stored.signature not in FAMILIES.values():
+        return stored.with_origin("metadata")
+    stored = stored.with_origin("family default").with_origin("metadata", ["class_names"])
+    if stored.signature and stored.signature.logits:
+        return stored
+    return stored.with_values("unknown", signature=None)
 
 
 def _three(values: list[float]) -> tuple[float, ...]:
@@ -118,6 +131,26 @@ def _paddle(network: Network, path: Path) -> Statement | None:
     return Statement(conventions, (height, width))
 
 
+def _mmdeploy(network: Network, path: Path) -> Statement | None:
+    """mmdeploy writes this file under `--dump-info`. Its mean and deviation are for pixels up to 255."""
+    if "dets" not in network.declared_outputs or not (file := path.with_name(_MMDEPLOY_FILE)).is_file():
+        return None
+    try:
+        steps = {step["type"]: step for step in json.loads(read_settings(file))["pipeline"]["tasks"][0]["transforms"]}
+        normalize, is_rgb = steps["Normalize"], steps["Normalize"].get("to_rgb", True)
+        order = slice(None, None, 1 if is_rgb else -1)
+        scaling = {
+            name: _three([round(value / 255, 6) for value in normalize[name]])[order] for name in ("mean", "std")
+        }
+        resize = "pad" if steps["Resize"]["keep_ratio"] else "stretch"
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise InputError(f"{file} does not hold mmdeploy's pre-processing ({first_line(error)})") from error
+    channels = "rgb" if is_rgb else "bgr"
+    return Statement(
+        Conventions().with_values("configuration", resize=resize, channels=channels, scale=1 / 255, **scaling)
+    )
+
+
 def _transformers(network: Network, path: Path) -> Statement | None:
     """Its files are beside the model, or one folder up where the hub's repositories keep models in `onnx/`."""
     family = family_of(network.declared_outputs)
@@ -125,7 +158,9 @@ def _transformers(network: Network, path: Path) -> Statement | None:
         return None
     own = path.absolute().parent
     for folder in (own, own.parent) if own.name == "onnx" else (own,):
-        if (folder / CONFIG).is_file() or (folder / PROCESSOR).is_file():
+        if (folder / PROCESSOR).is_file() or (
+            (folder / CONFIG).is_file() and '"model_type"' in read_settings(folder / CONFIG)
+        ):
             conventions, size, _, pads_under_a_mask = read_folder_settings(folder)
             if pads_under_a_mask and "pixel_mask" not in network.inputs and conventions.preprocessing.resize == "pad":
                 # Without its mask, padding moves DETR's boxes by as much as a twentieth of the image.
