@@ -1,7 +1,6 @@
 #!/usr/bin/env python3
 """Measures how often random draws of images show a model's scaling, and how often they show a wrong one."""
 
-import math
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -14,10 +13,9 @@ from detrt.cli import options
 from detrt.cli.tables import table
 from detrt.conventions import SCALINGS
 from detrt.detection.images import find_images
-from detrt.detection.scaling import MOST_LARGE_RUNS, best_scores, choose_scaling
+from detrt.detection.scaling import best_scores, choose_scaling
 from detrt.progress import silent
 from detrt.sources.backends import open_backend
-from detrt.tensors import is_large
 
 _COUNTS = (8, 16, 32)
 
@@ -26,12 +24,12 @@ def _measure(model: str, files: list[Path], run: detrt.RunOptions, draws: int) -
     backend, conventions, _ = open_backend(model, run, (), silent)
     (truth,) = (name for name, values in SCALINGS.items() if conventions.with_values("option", **values) == conventions)
     scores = {name: np.array(best_scores(backend, conventions, name, files)) for name in SCALINGS}
-    most_runs, rng = MOST_LARGE_RUNS if is_large(backend.inputs) else math.inf, np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     right: Counter[int] = Counter()
     wrong = 0
     for count in _COUNTS * draws:
         drawn = rng.choice(len(files), count, replace=False).tolist()
-        leader, is_sure = choose_scaling(lambda name, chunk: scores[name][list(chunk)].tolist(), drawn, most_runs)
+        leader, is_sure = choose_scaling(lambda name, chunk: scores[name][list(chunk)].tolist(), drawn)
         right[count] += is_sure and leader == truth
         wrong += is_sure and leader != truth
     return [Path(model).name, truth, *(f"{right[count] / draws:.0%}" for count in _COUNTS), str(wrong)]

@@ -9,6 +9,7 @@ import pytest
 
 import detrt
 from detrt import BuildOptions, InputError, ModelOptions, SwapOptions
+from detrt.detection.scaling import choose_scaling
 from detrt.engine import manifest
 from detrt.graph.compile import read_network, write_network
 from detrt.graph.passes.processing import add_processing
@@ -28,7 +29,6 @@ from other_exports import (
     wide_picture,
     with_background,
 )
-from scenes import annotated_scenes
 
 needs_tensorrt = pytest.mark.skipif(find_spec("tensorrt_rtx") is None, reason="needs tensorrt-rtx")
 SEVERAL_SCALINGS = ("Paddle", "mmdeploy", "NMS", *(kind for kind in EXPORTS if "softmax" in kind))
@@ -37,11 +37,6 @@ SEVERAL_SCALINGS = ("Paddle", "mmdeploy", "NMS", *(kind for kind in EXPORTS if "
 @pytest.fixture
 def export(demo_onnx, tmp_path):
     return lambda kind, metadata=None: export_as(demo_onnx, kind, tmp_path / "model.onnx", metadata)
-
-
-@pytest.fixture(scope="module")
-def scenes(tmp_path_factory):
-    return annotated_scenes(tmp_path_factory.mktemp("scenes"), 16).parent
 
 
 @pytest.mark.parametrize("kind", [kind for kind in EXPORTS if kind != "normalized"])
@@ -70,10 +65,17 @@ def test_upstreams_names_on_a_vision_transformer_have_no_default(demo_onnx, tmp_
         detect(wrapped(demo_onnx, tmp_path / "vit.onnx", RANKED, after, IMAGES, patches))
 
 
-def test_images_on_which_two_scalings_do_as_well_decide_nothing(export, scenes):
-    """The demo finds its shapes at any contrast. tests/python/test_trained.py has models for which images decide."""
-    with pytest.raises(InputError, match="--scaling"):
-        detect(export("normalized"), scenes)
+def test_a_scaling_wins_only_by_a_clear_margin():
+    rng = np.random.default_rng(0)
+    right = rng.uniform(0.4, 0.8, 32)
+
+    def choose(best, second):
+        scores = {"0-255": 0.1 * best, "0-1": second, "imagenet": best}
+        return choose_scaling(lambda name, images: scores[name][list(images)], range(32))
+
+    assert choose(right, right - rng.normal(0.1, 0.05, 32)) == ("imagenet", True)
+    assert not choose(right, right - rng.normal(0.01, 0.01, 32))[1]
+    assert not choose(right / 4, right / 4 - rng.normal(0.08, 0.01, 32))[1]
 
 
 def test_the_channel_order_is_an_option(demo_onnx, tmp_path):

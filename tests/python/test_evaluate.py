@@ -9,6 +9,7 @@ import pytest
 from faster_coco_eval import COCO, COCOeval_faster
 
 from detrt import DetectOptions, Detector, InputError
+from detrt.conventions import Conventions
 from detrt.detection.annotations import Truth
 from detrt.detection.categories import match_classes
 from detrt.detection.scenes import CLASS_NAMES, draw_scene
@@ -133,14 +134,14 @@ COCO_LIKE = {i: f"name {i}" for i in [*range(1, 80), 90]}
     ],
 )
 def test_classes_meet_their_categories(names, count, truth, rule, last):
-    chosen, categories = match_classes(names, count, truth, None)
+    chosen, categories = match_classes(Conventions(class_names=names), count, truth, None)
     assert (chosen, categories[last[0]]) == (rule, last[1])
 
 
 @pytest.mark.parametrize(("names", "count"), [(None, None), (None, 1), (["b", "x"], 2)])
 def test_an_uncertain_match_is_refused(names, count):
     with pytest.raises(InputError, match="--match"):
-        match_classes(names, count, truth_of({1: "a", 2: "b"}), None)
+        match_classes(Conventions(class_names=names), count, truth_of({1: "a", 2: "b"}), None)
 
 
 def test_finding_nothing_scores_zero():

@@ -67,7 +67,8 @@ def build(
     batch = batch_range(original.inputs, options.min_shapes, options.opt_shapes, options.max_shapes)
     saved = options.reference or _kept_reference(Path(model), original)
     expected = reference_file.load(saved, options.check) if saved else None
-    original = original.with_measured_scaling(options.check.images, progress)
+    needs_scaling = options.end_to_end or bool(options.check.annotations)
+    original = original.with_measured_scaling(options.check.images, progress, is_needed=needs_scaling)
     if options.end_to_end:
         original.conventions.require_known("--end-to-end")
     is_corrected = replace(options.model, size=None) != ModelOptions()

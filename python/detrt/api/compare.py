@@ -74,7 +74,7 @@ def compare(model: Model, options: CompareOptions | None = None, progress: Progr
         raise MachineError(
             "comparing engines needs a GPU and a TensorRT that supports it: detrt doctor says what lacks"
         )
-    original = original.with_measured_scaling(options.check.images, progress)
+    original = original.with_measured_scaling(options.check.images, progress, is_needed=bool(options.check.annotations))
     stock = original.network()
     standard = original.standard(options.check, progress)
     networks = contending_networks(stock, standard.reference.samples, runtime, options, progress)

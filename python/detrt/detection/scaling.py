@@ -19,9 +19,9 @@ from detrt.progress import Progress
 from detrt.tensors import is_large
 
 _MOST_IMAGES = 32
-MOST_LARGE_RUNS = 36
-"""A model with a large input stops after this many runs, which take RT-DETR-R18 under ten seconds on two cores."""
-_IMAGES_A_ROUND = 4
+_QUICK_RUNS = 18
+"""A command that can do without the scaling runs a large input only this often: eight seconds for R18 on two cores."""
+_IMAGES_A_ROUND = 2
 _LEAST_IMAGES = 8
 """No scaling wins on fewer. One that is far behind drops out sooner, which saves its runs."""
 _BEST_SCORES = 5
@@ -34,19 +34,19 @@ _Image = TypeVar("_Image")
 
 
 def measure_scaling(
-    backend: Backend, conventions: Conventions, images: Sequence[Source], progress: Progress
+    backend: Backend, conventions: Conventions, images: Sequence[Source], progress: Progress, *, is_needed: bool = True
 ) -> Conventions:
     """Settle an unknown scaling, if one wins by a clear margin. Otherwise the leader becomes the placeholder."""
     if not all(map(conventions.is_unknown, SCALING)) or len(images) < _LEAST_IMAGES:
         return conventions
     progress("Finding the scaling of the pixels")
-    most_runs = MOST_LARGE_RUNS if is_large(backend.inputs) else math.inf
+    most_runs = _QUICK_RUNS if is_large(backend.inputs) and not is_needed else math.inf
     leader, is_sure = choose_scaling(partial(best_scores, backend, conventions), images, most_runs)
     return conventions.with_values("measurement" if is_sure else "unknown", **SCALINGS[leader])
 
 
 def choose_scaling(
-    score: Callable[[Scaling, Sequence[_Image]], Sequence[float]], images: Sequence[_Image], most_runs: float
+    score: Callable[[Scaling, Sequence[_Image]], Sequence[float]], images: Sequence[_Image], most_runs: float = math.inf
 ) -> tuple[Scaling, bool]:
     """Score a few images at a time, and return the leader and whether it has won."""
     images, runs = spread(images, _MOST_IMAGES), 0
@@ -69,7 +69,7 @@ def _is_clearly_ahead(leader: NDArray[np.float64], rival: NDArray[np.float64]) -
     if len(leads) < _IMAGES_A_ROUND:
         return False
     if len(leads) < _LEAST_IMAGES:
-        return bool((rival < leader / 2).all())
+        return bool((rival < leader / 3).all() and leader.mean() >= _LEAST_SCORE)
     return bool(leads.mean() >= max(_LEAST_LEAD, _STANDARD_ERRORS * leads.std(ddof=1) / math.sqrt(len(leads))))
 
 

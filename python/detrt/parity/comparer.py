@@ -11,7 +11,7 @@ from detrt.conventions import Signature
 from detrt.detection.signatures import signature_by_names
 from detrt.parity.elements import element_errors, row_errors
 from detrt.parity.evidence import BOXES, SCORES, Evidence, ImageEvidence, Slot
-from detrt.parity.outputs import ImageOutputs, read_outputs, split_like, unexpected_values
+from detrt.parity.outputs import ImageOutputs, read_outputs, split_like, unexpected_values, with_own_rows
 from detrt.parity.pairing import Floats, Pairs, pair
 from detrt.parity.reference import Reference
 from detrt.shapes import format_shape
@@ -39,7 +39,7 @@ class Comparer:
     def compare_batch(self, images: Sequence[int], outputs: Arrays) -> list[ImageEvidence]:
         """The `outputs` are the candidate's for these images of the reference."""
         self._names = list(outputs)
-        parts = split_like(outputs, images, self.reference.outputs)
+        parts = with_own_rows(split_like(outputs, images, self.reference.outputs), outputs, self._conventions.signature)
         slots = (Slot(image, len(images), place) for place, image in enumerate(images))
         return [self.compare(slot, part) for slot, part in zip(slots, parts, strict=True)]
 

@@ -35,10 +35,16 @@ def split_batch(
     for name, array in outputs.items():
         axis = axes[name]
         parts[name] = [array] * size if axis is None or array.shape[axis] != size else np.split(array, size, axis)
-    images = [{name: parts[name][place] for name in parts} for place in range(size)]
-    if signature and signature.counts and is_flat({name: array.shape for name, array in outputs.items()}, signature):
-        return [image | rows for image, rows in zip(images, split_images(outputs, signature, size), strict=True)]
-    return images
+    return with_own_rows([{name: parts[name][place] for name in parts} for place in range(size)], outputs, signature)
+
+
+def with_own_rows(images: list[Arrays], outputs: Arrays, signature: Signature | None) -> list[Arrays]:
+    """Give each image its share of outputs that list the whole batch's detections with a count for each image."""
+    if not (signature and signature.counts and signature.is_among(outputs)) or not is_flat(
+        {name: array.shape for name, array in outputs.items()}, signature
+    ):
+        return images
+    return [image | rows for image, rows in zip(images, split_images(outputs, signature, len(images)), strict=True)]
 
 
 def split_like(outputs: Arrays, images: Sequence[int], recorded: Sequence[Arrays]) -> list[Arrays]:

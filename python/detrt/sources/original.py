@@ -56,13 +56,18 @@ class Original:
         network.conventions = self.conventions
         return network
 
-    def with_measured_scaling(self, images: Path | None, progress: Progress) -> "Original":
+    def with_measured_scaling(self, images: Path | None, progress: Progress, *, is_needed: bool = False) -> "Original":
         """Let the user's images decide a scaling that nothing else has."""
         if not (images and self.conventions.is_unknown(*SCALING) and can_feed(self.inputs)):
             return self
         with ExitStack() as resources:
             backend = Backend.on_cpu(self.runner.name, self.inputs, self.runner.load(resources))
-            return replace(self, conventions=measure_scaling(backend, self.conventions, find_images(images), progress))
+            return replace(
+                self,
+                conventions=measure_scaling(
+                    backend, self.conventions, find_images(images), progress, is_needed=is_needed
+                ),
+            )
 
     def record(self, options: CheckOptions, progress: Progress, views: int | None = None) -> Reference:
         samples = make_samples(self.inputs, self.conventions.preprocessing, options, views)
@@ -122,7 +127,7 @@ def open_original_of(opened: OpenCandidate, model: Model, options: ParityOptions
     original = open_original(model, options.model, shapes, progress, images)
     if opened.conventions:
         original = replace(original, conventions=original.conventions.filled_from(opened.conventions))
-    return original.with_measured_scaling(images, progress)
+    return original.with_measured_scaling(images, progress, is_needed=bool(options.check.annotations))
 
 
 def open_onnx(path: Path, options: ModelOptions, shapes: Shapes, progress: Progress, images: Path | None) -> Original:

@@ -21,7 +21,7 @@ from detrt.parity.graph_runner import graph_function
 from detrt.parity.samples import make_samples
 from detrt.sources.conventions import described_signature
 from detrt.sources.evidence import readings, structure
-from detrt.tensors import Arrays, batch_input, image_layout, smallest_batch
+from detrt.tensors import Arrays, batch_input, image_layout, is_large, smallest_batch
 
 _PICTURES = 2
 _UPSTREAM_SIZES = "orig_target_sizes"
@@ -97,7 +97,8 @@ class Probe:
 
     @cached_property
     def _feeds(self) -> list[Arrays]:
-        inputs, options = self.network.inputs, CheckOptions(images=self._images, samples=_PICTURES)
+        inputs = self.network.inputs
+        options = CheckOptions(images=self._images, samples=1 if is_large(inputs) else _PICTURES)
         samples = make_samples(inputs, self._conventions.preprocessing, options, views=1)
         return [feeds | self._sizes(*self.size) for feeds in samples.smallest_feeds(inputs)]
 
