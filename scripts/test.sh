@@ -7,7 +7,7 @@ prepare_environment dev
 
 # Steps that each use one core run in pairs. `finish` waits for the one in the background, and prints its output.
 log=$(mktemp)
-trap 'rm "$log"; jobs -p | xargs -r kill' EXIT
+trap 'rm "$log"; jobs -pr | xargs -r kill || true' EXIT
 finish() {
   local status=0
   wait $! || status=$?
@@ -35,5 +35,6 @@ finish
 
 export OMP_NUM_THREADS=1
 pytest tests/stand_in >"$log" 2>&1 & # It loads a stand-in for CUDA's driver, so it has a process of its own.
-pytest --numprocesses auto --maxprocesses 4 --dist loadfile "$@"
+pytest --numprocesses auto --maxprocesses 4 --dist loadfile "$@" || status=$?
 finish
+exit "${status:-0}"

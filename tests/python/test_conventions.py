@@ -202,7 +202,8 @@ def test_a_list_of_the_whole_batchs_rows_is_checked_image_by_image(export, tmp_p
 
 @pytest.mark.parametrize("kind", ["constant sizes", "height first", "Paddle"])
 def test_an_export_of_another_family_is_compared_on_its_own_terms(export, demo_onnx, kind):
-    options = detrt.ParityOptions(check=detrt.CheckOptions(samples=4))
+    told = ModelOptions(size_order="hw" if kind == "height first" else None)
+    options = detrt.ParityOptions(model=told, check=detrt.CheckOptions(samples=4))
     assert detrt.check_parity(demo_onnx, export(kind), options).failures == []
 
 

@@ -15,6 +15,7 @@ from detrt.errors import InputError
 from detrt.shapes import format_shape
 from detrt.tensors import Arrays, TensorSpec, input_roles, require_image
 
+UPSTREAM_SIZES = "orig_target_sizes"
 _RESIZED_SHAPE, SCALE_FACTOR = "im_shape", "scale_factor"
 """PaddleDetection's models take these two in place of the image's size."""
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from detrt.conventions import PIXEL_SETTINGS, Conventions
+from detrt.detection.feeding import UPSTREAM_SIZES
 from detrt.engine import loading, manifest
 from detrt.engine.runner import engine_candidate
 from detrt.errors import InputError
@@ -49,8 +50,12 @@ def read_on_its_own_terms(
     if stored is None and not options.model.describes_outputs:
         from detrt.sources.onnx_model import prepare_network
 
+        # Upstream's name promises upstream's order, so another order under it is a fault unless the user names it.
+        order = reference.conventions.preprocessing.sizes if UPSTREAM_SIZES in network.inputs else None
         with suppress(InputError):  # The check itself says what is wrong with outputs that cannot be read.
-            prepare_network(measured := network.copy(), path, ModelOptions(), {})
+            prepare_network(
+                measured := network.copy(), path, ModelOptions(size_order=options.model.size_order or order), {}
+            )
             stored = _without_defaults(measured.conventions)
     if stored is None or stored.is_unknown("signature"):
         return opened

@@ -12,6 +12,7 @@ import numpy as np
 import onnx_graphsurgeon as gs
 
 from detrt.conventions import Conventions, Preprocessing, Signature
+from detrt.detection.feeding import SCALE_FACTOR, UPSTREAM_SIZES
 from detrt.detection.resizing import mean_and_std
 from detrt.detection.signatures import background_label, column_slices
 from detrt.errors import InputError
@@ -21,7 +22,6 @@ from detrt.graph.nodes import is_float
 from detrt.progress import Progress
 from detrt.tensors import ImageLayout, require_image, smallest_batch
 
-SIZES = "orig_target_sizes"
 SIGNATURE = Signature(labels="labels", boxes="boxes", scores="scores", box_format="xyxy-pixels")
 
 
@@ -66,8 +66,8 @@ def add_processing(network: Network, _progress: Progress) -> None:
         if not signature.in_image_pixels:
             if signature.frame != (1, 1):
                 boxes = editor.add("Div", [boxes, _floats(editor, signature.frame * 2)])
-            if (sizes := inputs.get("sizes")) is None or "scale_factor" in roles:
-                graph.inputs.append(sizes := gs.Variable(SIZES, np.dtype(np.int64), [image.shape[0], 2]))
+            if (sizes := inputs.get("sizes")) is None or SCALE_FACTOR in roles:
+                graph.inputs.append(sizes := gs.Variable(UPSTREAM_SIZES, np.dtype(np.int64), [image.shape[0], 2]))
             sides = (0, 1, 0, 1) if conventions.preprocessing.sizes == "wh" else (1, 0, 1, 0)
             factors = _columns(editor, editor.reshape(editor.cast(sizes, np.float32), (0, 1, 2)), *sides)
             boxes = editor.add("Mul", [boxes, factors])

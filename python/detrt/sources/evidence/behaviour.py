@@ -11,7 +11,7 @@ import onnx_graphsurgeon as gs
 from numpy.typing import NDArray
 
 from detrt.conventions import Background, BoxFormat, Conventions, Origin, Signature
-from detrt.detection.feeding import SCALE_FACTOR, size_inputs
+from detrt.detection.feeding import SCALE_FACTOR, UPSTREAM_SIZES, size_inputs
 from detrt.detection.signatures import by_role
 from detrt.errors import RunError
 from detrt.graph.network import Network
@@ -24,7 +24,6 @@ from detrt.sources.evidence import readings, structure
 from detrt.tensors import Arrays, batch_input, image_layout, is_large, smallest_batch
 
 _PICTURES = 2
-_UPSTREAM_SIZES = "orig_target_sizes"
 
 
 class Probe:
@@ -148,7 +147,7 @@ def measure_signature(
     if order in ("wh", "hw") and not options.size_order:
         conventions = conventions.with_values("measurement", sizes=order)
     elif order is None and not options.size_order:
-        has_default = not len(boxes) and (_UPSTREAM_SIZES in inputs or SCALE_FACTOR in inputs)
+        has_default = not len(boxes) and (UPSTREAM_SIZES in inputs or SCALE_FACTOR in inputs)
         usual = "hw" if SCALE_FACTOR in inputs else "wh"
         conventions = conventions.with_values("family default" if has_default else "unknown", sizes=usual)
     elif order == "ignored":

@@ -11,6 +11,7 @@ from pydantic import BaseModel, BeforeValidator, PositiveFloat, ValidationError
 
 from detrt.conventions import SCALINGS, Conventions, Resample
 from detrt.detection.class_names import names_in
+from detrt.detection.feeding import SCALE_FACTOR
 from detrt.detection.signatures import FAMILIES, family_of
 from detrt.detection.transformers_settings import CONFIG, PROCESSOR, read_folder_settings
 from detrt.errors import InputError, first_line
@@ -108,7 +109,7 @@ def _ultralytics(metadata: Mapping[str, str]) -> Statement | None:
 
 def _paddle(network: Network, path: Path) -> Statement | None:
     """PaddleDetection writes this file with its own model. paddle2onnx's result is usually put in the same folder."""
-    if "scale_factor" not in network.inputs or not (file := path.with_name(_PADDLE_FILE)).is_file():
+    if SCALE_FACTOR not in network.inputs or not (file := path.with_name(_PADDLE_FILE)).is_file():
         return None
     try:
         stated = yaml.safe_load(read_settings(file))
