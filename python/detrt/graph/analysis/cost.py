@@ -1,0 +1,26 @@
+"""An estimate of a kernel's time on a GPU, from its arithmetic and its memory traffic. Nothing here is measured."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class GpuModel:
+    """The rates that a detector's kernels reach in practice, which are well below the data sheet's."""
+
+    teraflops: float
+    """This is for FP16. INT8 is taken to be twice as fast."""
+    gigabytes_per_second: float
+    launch_microseconds: float
+
+    def microseconds(self, multiply_adds: float, moved_bytes: float, *, is_int8: bool = False) -> float:
+        """A kernel pays for its launch, and then for the slower of its arithmetic and its reads and writes."""
+        arithmetic = 2 * multiply_adds / (self.teraflops * (2e6 if is_int8 else 1e6))
+        return self.launch_microseconds + max(arithmetic, moved_bytes / (self.gigabytes_per_second * 1e3))
+
+
+GPUS = {
+    "Orin NX": GpuModel(10, 75, 9),
+    "T4": GpuModel(27, 300, 5),
+    "L4": GpuModel(55, 900, 3.5),
+    "H100": GpuModel(300, 3500, 3.5),
+}
