@@ -23,7 +23,7 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
 add_compile_options(
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wpedantic;-Wshadow>"
-  "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-Wextra;-Xptxas=--warn-on-local-memory-usage,--warn-on-spills>")
+  "$<$<COMPILE_LANGUAGE:CUDA>:--threads=0;-Xcompiler=-Wall,-Wextra;-Xptxas=--warn-on-local-memory-usage,--warn-on-spills>")
 
 if(DETRT_BUILD_TESTS AND CMAKE_BUILD_TYPE STREQUAL "Release")
   # A kernel that spills or uses local memory fails the tests' build, and only warns a user.

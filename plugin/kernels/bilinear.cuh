@@ -35,10 +35,10 @@ __device__ __forceinline__ AxisNeighbours find_neighbours(float location, uint32
   return {lower, {1.0f - fraction, fraction}, {lower < size, lower + 1 < size}};
 }
 
-__device__ __forceinline__ Corners find_corners(const SamplingPoint& point, const PointInfo& info) {
+__device__ __forceinline__ Corners find_corners(const SamplingPoint& point, const LevelInfo& info) {
   const AxisNeighbours columns = find_neighbours(point.x, info.width, info.width_float);
   const AxisNeighbours rows = find_neighbours(point.y, info.height, info.height_float);
-  const uint32_t top_left = info.level_start + rows.lower * info.width + columns.lower;
+  const uint32_t top_left = info.start + rows.lower * info.width + columns.lower;
   Corners corners{};
 #pragma unroll
   for (int corner = 0; corner < 4; ++corner) {

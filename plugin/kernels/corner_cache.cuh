@@ -41,8 +41,8 @@ class CornerCache {
         const bool inside = inside_masks_[group][first_slot + point] & inside_bit(first_corner + corner);
 #pragma unroll
         for (int c = 0; c < Traits::kChannelsPerLane; ++c) {
-          const float sum = fmaf(weights.data[corner], to_float(loaded[point][corner].data[c]), sums[c]);
-          sums[c] = inside ? sum : sums[c];
+          const float value_here = to_float(loaded[point][corner].data[c]);
+          if (inside) sums[c] = fmaf(weights.data[corner], value_here, sums[c]);
         }
       }
     }

@@ -59,8 +59,8 @@ __global__ void __launch_bounds__(Traits::kThreadsPerBlock, kMinThreadsPerMultip
   const uint32_t first_corner = thread.lane / Traits::kLanesPerCorner;
   const PointLoader<kForm, Traits> loader(arguments, thread);
 
-  // This loop runs more than once only in the general variant. There, a lane past the last channel computes the last
-  // channel again and does not store it.
+  // This loop runs more than once only in the general variant. A lane past the last channel computes the last channels
+  // again and does not store them.
   constexpr int kChannelsPerPass = Traits::kLanesPerCorner * Traits::kChannelsPerLane;
   for (uint32_t first_channel = 0; first_channel < channels; first_channel += kChannelsPerPass) {
     const uint32_t channel = first_channel + thread.lane % Traits::kLanesPerCorner * Traits::kChannelsPerLane;
@@ -68,22 +68,25 @@ __global__ void __launch_bounds__(Traits::kThreadsPerBlock, kMinThreadsPerMultip
     const T* value = keep_in_register(
         element_address<const T>(arguments.value, blockIdx.z * arguments.tokens, arguments.value_stride, column));
     float sums[Traits::kChannelsPerLane] = {};
-#pragma unroll(Traits::kPointUnroll)
-    for (uint32_t first_point = 0; first_point < points; first_point += Traits::kCachedPoints) {
+    const uint32_t rounds = (points + Traits::kCachedPoints - 1) / Traits::kCachedPoints;
+#pragma unroll(Traits::kRoundUnroll)
+    for (uint32_t round = 0; round < rounds; ++round) {
+      const uint32_t first_point = round * Traits::kCachedPoints;
       // Phase 1 overwrites the cache, so it first waits until every lane has read the previous points.
       if (first_point > 0 || first_channel > 0) __syncwarp();
 #pragma unroll
       for (uint32_t slot = 0; slot < Traits::kCachedPoints; slot += Traits::kGroupSize) {
         const uint32_t base_point = first_point + slot;
-        if (base_point >= points) break;
-        const PointInfo& info = arguments.point_table[base_point + thread.lane];
-        cache.store(group, slot + thread.lane, find_corners(loader.load(arguments, base_point, info), info));
+        if (base_point >= points) continue;
+        const uint32_t level = level_of_point(arguments, base_point + thread.lane);
+        const SamplingPoint point = loader.load(arguments, base_point, level);
+        cache.store(group, slot + thread.lane, find_corners(point, arguments.levels[level]));
       }
       __syncwarp();
       // Phase 2. To avoid a branch, the last gather may include padding points, whose corners are all outside.
 #pragma unroll(Traits::kGatherUnroll)
       for (int slot = 0; slot < Traits::kCachedPoints; slot += Traits::kPointsPerGather) {
-        if (first_point + slot >= points) break;
+        if (first_point + slot >= points) continue;
         cache.gather(reinterpret_cast<const char*>(value), keep_in_register(arguments.value_stride), group,
                      first_corner, slot, sums);
       }

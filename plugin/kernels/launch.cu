@@ -2,6 +2,8 @@
 
 #include <cuda_runtime_api.h>
 
+#include <cstring>
+
 #include "kernels/arguments.h"
 #include "kernels/error.h"
 #include "kernels/variants.cuh"
@@ -22,17 +24,17 @@ int count_multiprocessors() {
   return count;
 }
 
-// Returns whether the output and every token of the value start on a 16-byte boundary. The heads of the vectorized
-// variants are a multiple of 16 bytes long, so each head then starts on such a boundary too.
-bool is_vector_aligned(const Arguments& arguments) {
-  const uintptr_t bits = reinterpret_cast<uintptr_t>(arguments.value) | reinterpret_cast<uintptr_t>(arguments.output);
-  return (bits | arguments.value_stride) % kVectorBytes == 0;
+// Returns the largest power of two, up to kMaxVectorBytes, that divides the address of the output and of every token.
+uint32_t vector_alignment(const Arguments& arguments) {
+  const uintptr_t addresses =
+      reinterpret_cast<uintptr_t>(arguments.value) | reinterpret_cast<uintptr_t>(arguments.output);
+  return largest_vector_bytes(addresses | arguments.value_stride);
 }
 
 template <Form kForm>
 const Variant& choose_variant(const detrt_problem& problem, const Arguments& arguments) {
   const auto find = problem.dtype == DETRT_FLOAT16 ? find_variant<kForm, __half> : find_variant<kForm, float>;
-  return find(problem, is_vector_aligned(arguments), choose_schedule(problem, count_multiprocessors()));
+  return find(problem, vector_alignment(arguments), choose_schedule(problem, count_multiprocessors()));
 }
 
 uint32_t ceil_div(uint32_t count, uint32_t step) {
@@ -76,18 +78,18 @@ Arguments make_arguments(Form form, const detrt_problem& problem, const Tensors&
   arguments.channels = problem.channels;
   arguments.points = problem.points;
   arguments.reference_has_size = fused && problem.reference_size == 4;
-  for (int index = 0; index < problem.points; ++index) {
-    const int level = problem.point_levels[index];
-    PointInfo& info = arguments.point_table[index];
+  arguments.reference_level_stride = fused && problem.reference_levels > 1 ? problem.reference_size * sizeof(float) : 0;
+  for (int level = 0; level < problem.levels; ++level) {
+    LevelInfo& info = arguments.levels[level];
     info.height_float = info.height = problem.level_shapes[2 * level];
     info.width_float = info.width = problem.level_shapes[2 * level + 1];
-    info.level_start = problem.level_starts[level];
-    if (fused) {
-      info.scale_x = problem.point_scales[2 * index];
-      info.scale_y = problem.point_scales[2 * index + 1];
-      info.reference_column = problem.reference_levels == 1 ? 0 : level * problem.reference_size;
-    }
+    info.start = problem.level_starts[level];
   }
+  for (int point = 0; point < DETRT_MAX_POINTS; ++point) {
+    const uint64_t level = point < problem.points ? problem.point_levels[point] : kPaddingLevel;
+    arguments.point_levels[point / kLevelsPerWord] |= level << (point % kLevelsPerWord * kBitsPerLevel);
+  }
+  if (fused) std::memcpy(arguments.point_scales, problem.point_scales, problem.points * sizeof(PointScale));
   return arguments;
 }
 

@@ -37,9 +37,14 @@ struct SamplingPoint {
   float weight;
 };
 
+__device__ __forceinline__ uint32_t level_of_point(const Arguments& arguments, uint32_t point) {
+  const uint64_t word = arguments.point_levels[point / kLevelsPerWord];
+  return (word >> (point % kLevelsPerWord * kBitsPerLevel)) % (1u << kBitsPerLevel);
+}
+
 // Returns `base_point`, lowered if necessary so that point `base_point + lane` exists. A lane past the last point thus
 // loads the last point again. That is cheaper than a branch, behind which the loads would wait for the softmax. The
-// duplicate adds nothing to the output, because the point table's padding puts all its corners outside.
+// duplicate adds nothing to the output, because a padding point's corners all lie outside.
 template <typename Traits>
 __device__ __forceinline__ int clamp_base_point(const Arguments& arguments, uint32_t base_point, int lane) {
   const int points = Traits::points(arguments), base = base_point;
@@ -64,7 +69,7 @@ class PointLoader<Form::kPlain, Traits> {
   }
 
   __device__ __forceinline__ SamplingPoint load(const Arguments& arguments, uint32_t base_point,
-                                                const PointInfo&) const {
+                                                uint32_t /*level*/) const {
     const int index = clamp_base_point<Traits>(arguments, base_point, lane_);
     return {__ldg(&locations_[2 * index]), __ldg(&locations_[2 * index + 1]), to_float(__ldg(&weights_[index]))};
   }
@@ -90,7 +95,8 @@ class PointLoader<Form::kFused, Traits> {
     logits_ = keep_in_register(
         element_address<const T>(arguments.weights, thread.query_row, arguments.weights_stride, column));
     reference_ = keep_in_register(
-        element_address<const float>(arguments.reference, thread.query_row, arguments.reference_stride));
+        element_address<const char>(arguments.reference, thread.query_row, arguments.reference_stride));
+    if constexpr (Traits::kSharedReference) shared_box_ = load_box(arguments, 0);
 
     max_logit_ = -INFINITY;
 #pragma unroll(Traits::kPointUnroll)
@@ -111,19 +117,28 @@ class PointLoader<Form::kFused, Traits> {
     inverse_sum_ = fast_reciprocal(sum);
   }
 
-  __device__ __forceinline__ SamplingPoint load(const Arguments& arguments, uint32_t base_point,
-                                                const PointInfo& info) const {
+  __device__ __forceinline__ SamplingPoint load(const Arguments& arguments, uint32_t base_point, uint32_t level) const {
     const int index = clamp_base_point<Traits>(arguments, base_point, lane_);
-    const float* box = reference_ + info.reference_column;
-    const float width = arguments.reference_has_size ? __ldg(&box[2]) : 1.0f;
-    const float height = arguments.reference_has_size ? __ldg(&box[3]) : 1.0f;
-    return {fmaf(to_float(__ldg(&offsets_[2 * index])) * info.scale_x, width, __ldg(&box[0])),
-            fmaf(to_float(__ldg(&offsets_[2 * index + 1])) * info.scale_y, height, __ldg(&box[1])),
+    const PointScale scale = arguments.point_scales[base_point + lane_];
+    // A padding point takes the first level's box.
+    const Box box = Traits::kSharedReference ? shared_box_ : load_box(arguments, level % kPaddingLevel);
+    return {fmaf(to_float(__ldg(&offsets_[2 * index])) * scale.x, box.width, box.x),
+            fmaf(to_float(__ldg(&offsets_[2 * index + 1])) * scale.y, box.height, box.y),
             softmax_numerator(arguments, base_point) * inverse_sum_};
   }
 
  private:
   using T = typename Traits::Element;
+
+  struct Box {
+    float x, y, width, height;
+  };
+
+  __device__ __forceinline__ Box load_box(const Arguments& arguments, uint32_t level) const {
+    const float* box = element_address<const float>(reference_, level, arguments.reference_level_stride);
+    const bool has_size = arguments.reference_has_size;
+    return {__ldg(&box[0]), __ldg(&box[1]), has_size ? __ldg(&box[2]) : 1.0f, has_size ? __ldg(&box[3]) : 1.0f};
+  }
 
   __device__ __forceinline__ float logit(const Arguments& arguments, uint32_t base_point) const {
     return to_float(__ldg(&logits_[clamp_base_point<Traits>(arguments, base_point, lane_)]));
@@ -137,7 +152,8 @@ class PointLoader<Form::kFused, Traits> {
   // The offsets and the logits point at this lane's first point.
   const T* offsets_;
   const T* logits_;
-  const float* reference_;
+  const char* reference_;
+  Box shared_box_{};
   float max_logit_, inverse_sum_;
 };
 

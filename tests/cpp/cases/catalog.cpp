@@ -31,10 +31,27 @@ void set_head(Case& c, int32_t channels, const char* variant) {
   c.variant = variant;
 }
 
-// Use this for a number of points that has no variant of its own. It then expects the variant for any number of points.
+void expect_variant_for_any_points(Case& c) {
+  const bool has_own = c.channels == 16 || c.channels == 32 || c.channels == 64;
+  c.variant = has_own ? concat("d", c.channels) : "general";
+}
+
+// Use this for a number of points that has no variant of its own.
 void set_levels(Case& c, const std::vector<Level>& levels) {
   c.levels = levels;
-  c.variant = c.variant.substr(0, c.variant.find('p'));
+  expect_variant_for_any_points(c);
+}
+
+// Of the variants for a fixed number of points, only those for 16 take a reference for each level.
+void set_reference_per_level(Case& c) {
+  c.reference_per_level = true;
+  const bool is_unchanged = c.variant.empty() || c.variant.find("p16") != std::string::npos;
+  if (c.form == Form::kFused && c.levels.size() > 1 && !is_unchanged) expect_variant_for_any_points(c);
+}
+
+void set_six_points(Case& c, int32_t channels, const char* variant) {
+  c.levels = {{7, 9, 4}, {4, 5, 2}};
+  set_head(c, channels, variant);
 }
 
 void set_split(Case& c) {
@@ -76,7 +93,8 @@ void set_columns(Case& c, int32_t value_column, int32_t unread_columns) {
 void set_misalignment(Case& c, int32_t input_misalignment, int32_t output_misalignment) {
   c.input_misalignment = input_misalignment;
   c.output_misalignment = output_misalignment;
-  c.variant = "general";
+  // A head of 14 channels is loaded two at a time.
+  if (c.channels != 14 || input_misalignment % 2 != 0 || output_misalignment % 2 != 0) c.variant = "general";
 }
 
 void set_model(Case& c, int32_t heads, const std::vector<Level>& levels) {
@@ -94,10 +112,17 @@ const std::vector<Option> kTypes{{"fp32", [](Case& c) { c.dtype = DETRT_FLOAT32;
                                  {"fp16", [](Case& c) { c.dtype = DETRT_FLOAT16; }}};
 
 const std::vector<Option> kVariants{
+    {"d8p6", [](Case& c) { set_six_points(c, 8, "d8p6"); }},
+    {"d8p6_split", [](Case& c) { set_six_points(c, 8, "d8p6"), set_split(c); }},
+    {"d12p6", [](Case& c) { set_six_points(c, 12, "d12p6"); }},
+    {"d14p6", [](Case& c) { set_six_points(c, 14, "d14p6"); }},
     {"d16", [](Case& c) { c.levels = {{5, 8, 4}, {3, 4, 5}}, set_head(c, 16, "d16"); }},
     {"d16p2", [](Case& c) { c.levels = {{7, 9, 2}}, set_head(c, 16, "d16p2"); }},
     {"d16p12", [](Case& c) { set_head(c, 16, "d16p12"); }},
     {"d16p12_split", [](Case& c) { set_head(c, 16, "d16p12"), set_split(c); }},
+    {"d24p12", [](Case& c) { set_head(c, 24, "d24p12"); }},
+    {"d24p12_split", [](Case& c) { set_head(c, 24, "d24p12"), set_split(c); }},
+    {"d28p12", [](Case& c) { set_head(c, 28, "d28p12"); }},
     {"d32", [](Case& c) { set_levels(c, {{5, 8, 3}, {3, 4, 7}, {2, 2, 3}}), set_head(c, 32, "d32"); }},
     {"d32p12", [](Case& c) { set_head(c, 32, "d32p12"); }},
     {"d32p12_split", [](Case& c) { set_head(c, 32, "d32p12"), set_split(c); }},
@@ -133,8 +158,8 @@ const std::vector<Option> kConditions{
 
 const std::vector<Option> kFusedConditions{
     {"point_reference", [](Case& c) { c.reference_size = 2; }},
-    {"box_per_level", [](Case& c) { c.reference_per_level = true; }},
-    {"point_per_level", [](Case& c) { c.reference_per_level = true, c.reference_size = 2; }},
+    {"box_per_level", set_reference_per_level},
+    {"point_per_level", [](Case& c) { set_reference_per_level(c), c.reference_size = 2; }},
     {"huge_logits", [](Case& c) { c.logit_spread = 60000; }},
 };
 
@@ -144,6 +169,8 @@ const std::vector<Option> kModels{
     {"dfine_512x800",
      [](Case& c) { set_model(c, 8, {{64, 100, 3}, {32, 50, 6}, {16, 25, 3}}), set_head(c, 32, "d32p12"); }},
     {"dfine_n", [](Case& c) { set_model(c, 8, {{40, 40, 6}, {20, 20, 6}}), set_head(c, 16, "d16p12"); }},
+    {"deimv2_atto", [](Case& c) { set_model(c, 8, {{20, 20, 4}, {10, 10, 2}}), set_head(c, 8, "d8p6"); }},
+    {"deimv2_pico", [](Case& c) { set_model(c, 8, {{40, 40, 4}, {20, 20, 2}}), set_head(c, 14, "d14p6"); }},
     {"rfdetr", [](Case& c) { set_model(c, 16, {{40, 40, 2}}), set_head(c, 16, "d16p2"); }},
     {"encoder_200x333",
      [](Case& c) {
@@ -158,10 +185,10 @@ const std::vector<Option> kHugeTensors{
     {"huge_offsets_and_logits", [](Case& c) { c.query_row_padding = kHugePadding; }},
 };
 
-// Randomizes the parameters that do not affect which variant runs.
+// Randomizes the parameters that are neither sizes nor alignments.
 void randomize_conditions(Case& c, Random& random) {
   c.shuffled_points = random.chance(0.5);
-  c.reference_per_level = random.chance(0.5);
+  if (random.chance(0.5)) set_reference_per_level(c);
   c.reference_size = random.pick({2, 4});
   c.locations = random.pick({Locations::kAround, Locations::kBorders, Locations::kFar, Locations::kNotFinite});
   c.unread_tokens = random.integer(0, 2);
