@@ -9,9 +9,11 @@ import onnx
 import onnx_graphsurgeon as gs
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from detrt.graph.nodes import with_subgraphs
+from detrt.graph.analysis.dataflow import ancestors
+from detrt.graph.nodes import REDUCE_AXES_AS_INPUT_OPSET, SHAPE_OPS, producer, with_subgraphs
 
 _PREFIX = "detrt/"
+_REDUCE_SUM_AXES_AS_INPUT_OPSET = 13
 
 
 def is_generated_name(name: str) -> bool:
@@ -32,11 +34,20 @@ class Editor:
     def name(self, hint: str) -> str:
         return next(name for n in self._numbers if (name := f"{_PREFIX}{hint}_{n}") not in self._taken)
 
+    def name_after(self, original: str) -> str:
+        """Return a new name that shows which node of the user's file a new one stands for."""
+        return self.name(original.removeprefix(_PREFIX).lstrip("/"))
+
     def constant(self, values: NDArray[Any]) -> gs.Constant:
         return gs.Constant(self.name("constant"), values)
 
     def integers(self, values: ArrayLike) -> gs.Constant:
         return self.constant(np.array(values, np.int64))
+
+    def floats(self, values: ArrayLike, like: gs.Tensor) -> gs.Constant:
+        """Return a constant in the type of another tensor. A value that is too large for that type becomes infinite."""
+        with np.errstate(over="ignore"):
+            return self.constant(np.array(values, like.dtype, order="C"))
 
     def variable(self, dtype: DTypeLike | None) -> gs.Variable:
         return gs.Variable(self.name("tensor"), None if dtype is None else np.dtype(dtype))
@@ -75,6 +86,12 @@ class Editor:
     def slice(self, tensor: gs.Tensor, start: int, count: int, axis: int = -1) -> gs.Variable:
         return self.add("Slice", [tensor, *(self.integers([n]) for n in (start, start + count, axis))])
 
+    def reduce(self, op: str, tensor: gs.Tensor, *, keepdims: bool = True) -> gs.Variable:
+        """Reduce the last axis. Whether that is said in an attribute or in an input depends on the opset."""
+        if self.graph.opset < (_REDUCE_SUM_AXES_AS_INPUT_OPSET if op == "ReduceSum" else REDUCE_AXES_AS_INPUT_OPSET):
+            return self.add(op, [tensor], axes=[-1], keepdims=int(keepdims))
+        return self.add(op, [tensor, self.integers([-1])], keepdims=int(keepdims))
+
     def clone(self, nodes: Iterable[gs.Node], substitutes: Mapping[str, gs.Tensor]) -> dict[str, gs.Tensor]:
         """Add a copy of these sorted nodes that reads the `substitutes` in place of the tensors of those names.
 
@@ -88,6 +105,19 @@ class Editor:
                 gs.Node(node.op, self.name(node.op), dict(node.attrs), inputs, outputs, node.domain)
             )
         return copies
+
+    def clone_between(self, substitutes: Mapping[str, gs.Tensor], results: Sequence[gs.Tensor]) -> list[gs.Tensor]:
+        """Compute the results again from the `substitutes`, with a copy of each node that depends on their values."""
+        changed, nodes = set(substitutes), []
+        for tensor in ancestors(results, lambda node: [] if node.outputs[0].name in substitutes else node.inputs):
+            node = producer(tensor)
+            if node is None or tensor.name in changed or node.op in SHAPE_OPS:
+                continue
+            if any(operand.name in changed for operand in node.inputs):
+                changed.update(output.name for output in node.outputs if output.name)
+                nodes.append(node)
+        copies = self.clone(nodes, substitutes)
+        return [copies[tensor.name] for tensor in results]
 
     def detach(self, tensor: gs.Variable) -> gs.Variable:
         """Make the tensor's producer write to a new tensor, and return that. The old one is left without a producer."""

@@ -24,6 +24,7 @@ from detrt.graph.network import Network
 from detrt.graph.nodes import is_constant
 from detrt.graph.report import Refusal
 from detrt.progress import Progress, silent
+from detrt.shapes import Shape
 
 Site = TypeVar("Site")
 Match = TypeVar("Match")
@@ -48,6 +49,8 @@ class Rewrite:
     """The proof fills the inputs of these names with these values, repeated as needed. The others are random."""
     at_batch_one: bool = False
     """A dynamic batch is proven at 2, where images that get mixed show, unless the rule has seen to that itself."""
+    test_shapes: Mapping[str, Shape] = field(default_factory=dict)
+    """The proof gives the inputs of these names these shapes. A convolution needs only a small map to be proven."""
     tolerance: float = 1e-4
     """The new values may differ from the old by this share of the largest old one."""
     agree: Callable[[NDArray[Any], NDArray[Any]], bool] | None = None
@@ -145,7 +148,7 @@ def _prove(rewrite: Rewrite, graph: gs.Graph, shapes: TensorShapes) -> None:
     compared = [tensor for pair in rewrite.replacements for tensor in pair]
     candidates = {tensor.name: tensor for tensor in rewrite.inputs if not is_constant(tensor)}
     inputs = [tensor for tensor in between(candidates.values(), compared) if tensor.name in candidates]
-    measured = shapes.measured_at_one if rewrite.at_batch_one else shapes.measured
+    measured = {**(shapes.measured_at_one if rewrite.at_batch_one else shapes.measured), **rewrite.test_shapes}
     rng = np.random.default_rng(0)
 
     def test_values(tensor: gs.Tensor) -> NDArray[Any]:

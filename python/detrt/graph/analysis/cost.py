@@ -1,6 +1,9 @@
 """An estimate of a kernel's time on a GPU, from its arithmetic and its memory traffic. Nothing here is measured."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+
+_FP16_BYTES = 2
 
 
 @dataclass(frozen=True)
@@ -24,3 +27,20 @@ GPUS = {
     "L4": GpuModel(55, 900, 3.5),
     "H100": GpuModel(300, 3500, 3.5),
 }
+
+
+@dataclass(frozen=True)
+class Work:
+    """What one FP16 kernel does. Its activations and its arithmetic are counted for one image."""
+
+    activations: float
+    """It reads and writes this many elements, apart from its weights."""
+    multiply_adds: float = 0
+    weights: float = 0
+
+
+def total_microseconds(kernels: Iterable[Work], gpu: GpuModel, batch: int) -> float:
+    return sum(
+        gpu.microseconds(batch * work.multiply_adds, _FP16_BYTES * (batch * work.activations + work.weights))
+        for work in kernels
+    )

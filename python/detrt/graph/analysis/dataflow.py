@@ -42,6 +42,16 @@ def trace_back(tensors: Iterable[gs.Tensor], through: Collection[str]) -> list[g
     return [tensor for tensor in reached if not is_sequence(tensor)]
 
 
+def only_reader(graph: gs.Graph, tensor: gs.Tensor) -> gs.Node | None:
+    """Return the node that reads the tensor, unless another does too or the tensor is an output of the graph."""
+    is_private = len(tensor.outputs) == 1 and not is_output(graph, tensor)
+    return tensor.outputs[0] if is_private else None
+
+
+def is_output(graph: gs.Graph, tensor: gs.Tensor) -> bool:
+    return any(tensor is output for output in graph.outputs)
+
+
 def descendants(graph: gs.Graph, start: Iterable[gs.Tensor], stop: Collection[str] = ()) -> set[str]:
     """Return the names of the `start` tensors and of all that is computed from them without a `stop` operator."""
     names = {tensor.name for tensor in start}

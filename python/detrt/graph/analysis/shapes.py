@@ -57,6 +57,9 @@ class TensorShapes:
     def size(self, tensor: gs.Tensor) -> int:
         return math.prod(self.of(tensor))
 
+    def size_per_image(self, tensor: gs.Tensor) -> float:
+        return self.size(tensor) / self.batch
+
     def dynamic(self, tensor: gs.Tensor) -> tuple[int | None, ...]:
         """Return the shape with None for each dimension that changes with the batch size."""
         sizes = zip(self.of(tensor), self.at_batch_one(tensor), strict=False)

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 import numpy as np
 import onnx_graphsurgeon as gs
 
-from detrt.graph.analysis.dataflow import ancestors
+from detrt.graph.analysis.dataflow import ancestors, trace_back
 from detrt.graph.analysis.taps import watch
 from detrt.graph.editor import Editor
 from detrt.graph.float_types import EXACT_OPS, convert_to_fp32
@@ -47,6 +47,7 @@ _FOLLOWING_OPS = (LAYOUT_OPS - {"Cast"}) | frozenset(
     | {"Tanh", "Where"}
 )
 """These operators run in FP16 where all their data already is."""
+_SINGULAR_OPS = frozenset({"Log", "Pow", "Reciprocal", "Sqrt"})
 _FP16 = np.finfo(np.float16)
 
 
@@ -103,11 +104,32 @@ def _convertible_positions(node: gs.Node) -> list[int]:
     return [i for i in positions if i not in always_fp32 and node.inputs[i].dtype == np.float32]
 
 
-def _fits_fp16(constant: gs.Constant) -> bool:
-    """Tell whether a constant is neither too large for FP16, nor an epsilon that it would lose."""
+def _fits_fp16(node: gs.Node, constant: gs.Constant) -> bool:
+    """Tell whether a constant is neither too large for FP16, nor a factor or an epsilon that it would lose.
+
+    A tiny bias is no epsilon. Training leaves such biases where a norm or a softmax cancels them.
+    """
     magnitudes = np.abs(constant.values)
     largest = magnitudes.max(initial=0, where=np.isfinite(magnitudes))
-    return bool(largest == 0 or _FP16.smallest_normal <= largest <= _FP16.max)
+    if 0 < largest < _FP16.smallest_normal:
+        return _is_bias(node, constant)
+    return bool(largest <= _FP16.max)
+
+
+def _is_bias(node: gs.Node, constant: gs.Constant) -> bool:
+    """An epsilon is added too, but to keep a divisor, a root or a logarithm away from zero."""
+    if node.op != "Add":
+        return node.op in CONVOLUTION_OPS | {"Gemm"} and constant is not node.inputs[1]
+    return not _must_not_be_zero(node.outputs[0])
+
+
+def _must_not_be_zero(tensor: gs.Tensor) -> bool:
+    return any(
+        node.op in _SINGULAR_OPS
+        or (node.op == "Div" and node.inputs[1] is tensor)
+        or (node.op in LAYOUT_OPS | {"Mul"} and any(map(_must_not_be_zero, node.outputs)))
+        for node in tensor.outputs
+    )
 
 
 def _coordinate_tensors(graph: gs.Graph) -> set[str]:
@@ -121,9 +143,19 @@ def _coordinate_tensors(graph: gs.Graph) -> set[str]:
     return {tensor.name for tensor in ancestors([*locations, *graph.outputs], follow)}
 
 
+def _rounded_anyway(graph: gs.Graph) -> set[str]:
+    """Name the tensors that reach a matmul or a convolution through nothing but sums and layout operators.
+
+    These are mostly the results of norms. If their other readers took them in FP32, they would be written twice.
+    """
+    operands = [tensor for node in graph.nodes if _is_compute_heavy(node) for tensor in node.inputs[:1]]
+    return {tensor.name for tensor in trace_back(operands, LAYOUT_OPS | {"Add", "Pad"})}
+
+
 def _fp16_nodes(graph: gs.Graph, overflowing: set[str]) -> list[gs.Node]:
     """Choose the nodes that run in FP16."""
     coordinates = _coordinate_tensors(graph)
+    rounded = _rounded_anyway(graph) - coordinates
     fp16_results: set[str] = set()
 
     def runs_in_fp16(node: gs.Node) -> bool:
@@ -139,9 +171,10 @@ def _fp16_nodes(graph: gs.Graph, overflowing: set[str]) -> list[gs.Node]:
             suits = not any(source.op in QUANTIZE_OPS for tensor in data for source in tensor.inputs)
         else:
             squares = node.op == "Mul" and node.inputs[0] is node.inputs[1]
-            follows = node.op in _FOLLOWING_OPS and all(tensor.name in fp16_results for tensor in data)
+            in_fp32 = [tensor.name for tensor in data if tensor.name not in fp16_results]
+            follows = node.op in _FOLLOWING_OPS and len(in_fp32) < len(data) and rounded.issuperset(in_fp32)
             suits = follows and not squares and not any(tensor.name in coordinates for tensor in node.outputs)
-        return suits and all(_fits_fp16(tensor) for tensor in inputs if is_constant(tensor))
+        return suits and all(_fits_fp16(node, tensor) for tensor in inputs if is_constant(tensor))
 
     nodes = []
     for node in graph.nodes:

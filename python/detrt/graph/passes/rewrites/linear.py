@@ -7,8 +7,13 @@ import numpy as np
 import onnx_graphsurgeon as gs
 from numpy.typing import NDArray
 
+from detrt.graph.analysis.shapes import TensorShapes
+from detrt.graph.editor import Editor
 from detrt.graph.network import Network
 from detrt.graph.nodes import MATMUL_OPS, is_constant, producer
+
+ALIGNMENT = 8
+"""Tensor cores, and the attention kernel's wide loads, need rows whose length is a multiple of this."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,12 @@ class Linear:
     @property
     def bias(self) -> NDArray[Any]:
         return sum((tensor.values.ravel() for tensor in self.biases), np.zeros_like(self.weight[0]))
+
+    def rows(self, editor: Editor, shapes: TensorShapes) -> gs.Tensor:
+        """Return the source as [batch, rows, inputs]."""
+        width = len(self.weight)
+        shape = (shapes.batch, shapes.size(self.source) // (shapes.batch * width), width)
+        return self.source if shapes.of(self.source) == shape else editor.reshape(self.source, (-1, *shape[1:]))
 
 
 def linear_before(network: Network, result: gs.Tensor) -> Linear | None:

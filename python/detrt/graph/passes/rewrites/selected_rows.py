@@ -17,10 +17,10 @@ from detrt.graph.network import Network
 from detrt.graph.nodes import LAYOUT_OPS, MATMUL_OPS, display_name, is_constant, is_float
 from detrt.graph.rule import RefusalError, Rewrite, Rule
 
-_ROWS_IN_FIRST_INPUT_OPS = MATMUL_OPS | {"LayerNormalization", "Reshape", "Slice", "Split"}
+_ROWS_IN_FIRST_INPUT_OPS = MATMUL_OPS | {"LayerNormalization", "ReduceMean", "Reshape", "Slice", "Split"}
 _ROW_WISE_OPS = _ROWS_IN_FIRST_INPUT_OPS | frozenset(
     {"Add", "Cast", "Clip", "Concat", "Div", "Erf", "Exp", "Gelu", "Identity", "LeakyRelu", "Mul", "Relu", "Sigmoid"}
-    | {"Sub", "Tanh", "Where"}
+    | {"Pow", "Reciprocal", "Sqrt", "Sub", "Tanh", "Where"}
 )
 
 
@@ -66,17 +66,8 @@ class SelectRowsFirst(Rule[_Selection, _RowWiseLayers]):
     summary = "matmuls moved after the query selection"
 
     def find(self, network: Network) -> Iterator[tuple[str, _Selection]]:
-        graph = network.graph
-        computing_ops = {node.op for node in graph.nodes} - LAYOUT_OPS
-        for top_k in (node for node in graph.nodes if node.op == "TopK"):
-            reshaped_indices = descendants(graph, top_k.outputs[1:], stop=computing_ops)
-            gathers = [
-                node
-                for node in graph.nodes
-                if node.op == "GatherElements" and node.inputs[1].name in reshaped_indices and is_float(node.inputs[0])
-                if len(network.shapes.of(node.inputs[0])) == 3
-            ]
-            if gathers:
+        for top_k in (node for node in network.graph.nodes if node.op == "TopK"):
+            if gathers := _gathers(network, top_k):
                 yield display_name(top_k), _Selection(top_k.outputs[1], gathers)
 
     def check(self, network: Network, site: _Selection) -> _RowWiseLayers:
@@ -122,6 +113,25 @@ class SelectRowsFirst(Rule[_Selection, _RowWiseLayers]):
         test_indices = np.random.default_rng(0).integers(tokens.count, size=shapes.of(indices))
         matmuls = sum(node.op in MATMUL_OPS for node in match.nodes)
         return Rewrite(replacements, [*sources, indices], {indices.name: test_indices}, count=matmuls)
+
+
+def needed_only_for_selected_rows(network: Network, top_k: gs.Node, without: gs.Node) -> set[str]:
+    """Name the tensors that this rule would compute for the selected rows alone, if the node `without` were gone."""
+    if not (gathers := _gathers(network, top_k)):
+        return set()
+    tokens = _Tokens(network.shapes, network.shapes.of(gathers[0].inputs[0])[1])
+    return {t.name for node in _row_wise_nodes(network.graph, [*gathers, without], tokens) for t in node.outputs}
+
+
+def _gathers(network: Network, top_k: gs.Node) -> list[gs.Node]:
+    graph = network.graph
+    reshaped_indices = descendants(graph, top_k.outputs[1:], stop={node.op for node in graph.nodes} - LAYOUT_OPS)
+    return [
+        node
+        for node in graph.nodes
+        if node.op == "GatherElements" and node.inputs[1].name in reshaped_indices and is_float(node.inputs[0])
+        if len(network.shapes.of(node.inputs[0])) == 3
+    ]
 
 
 def _row_wise_nodes(graph: gs.Graph, gathers: list[gs.Node], tokens: _Tokens) -> list[gs.Node]:

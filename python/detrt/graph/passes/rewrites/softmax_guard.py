@@ -15,7 +15,7 @@ from detrt.graph.analysis.dataflow import trace_back
 from detrt.graph.analysis.shapes import TensorShapes
 from detrt.graph.editor import Editor
 from detrt.graph.network import Network
-from detrt.graph.nodes import REDUCE_AXES_AS_INPUT_OPSET, comes_from, display_name
+from detrt.graph.nodes import comes_from, display_name
 from detrt.graph.rule import RefusalError, Rewrite, Rule
 
 
@@ -53,10 +53,7 @@ class MoveSoftmaxGuard(Rule[gs.Node, _MaskedAttention]):
 
     def rewrite(self, editor: Editor, shapes: TensorShapes, match: _MaskedAttention) -> Rewrite:
         mask, values = match.mask, match.matmul.inputs[1]
-        if editor.graph.opset < REDUCE_AXES_AS_INPUT_OPSET:
-            largest = editor.add("ReduceMax", [mask], axes=[-1])
-        else:
-            largest = editor.add("ReduceMax", [mask, editor.integers([-1])])
+        largest = editor.reduce("ReduceMax", mask)
         lowest, zero = (editor.constant(np.array(number, mask.dtype)) for number in (np.finfo(mask.dtype).min, 0))
         has_no_key = editor.add("Less", [largest, lowest], editor.variable(bool))
         unguarded = editor.add("MatMul", [match.softmax.outputs[0], values])
