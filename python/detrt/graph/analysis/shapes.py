@@ -8,10 +8,10 @@ import numpy as np
 import onnx_graphsurgeon as gs
 
 from detrt.errors import InputError, RunError
-from detrt.graph.analysis.dataflow import data_tensors, descendants
+from detrt.graph.analysis.dataflow import ancestors, data_tensors, descendants
 from detrt.graph.analysis.shape_only import keep_only_shapes
 from detrt.graph.analysis.taps import watch
-from detrt.graph.nodes import is_constant, is_sequence
+from detrt.graph.nodes import is_constant, is_sequence, operands
 from detrt.shapes import Shape, format_shape
 from detrt.tensors import Arrays, TensorSpec, batch_input
 
@@ -101,12 +101,9 @@ def measure_shapes(graph: gs.Graph, inputs: Mapping[str, TensorSpec]) -> TensorS
 
 def measure_new_shapes(graph: gs.Graph, earlier: TensorShapes) -> TensorShapes:
     """Add the shapes of the tensors that are new since `earlier`, by running only the nodes that give them."""
-    names, data, part = _measurable(graph), data_tensors(graph), graph.copy()
-    known, tensors = names & earlier.measured.keys(), part.tensors()
-    part.outputs = [tensors[name] for name in sorted(names - known)]
-    part.inputs = [tensors[name] for name in sorted(known & data)]
-    part.cleanup()
-    part.inputs = [tensor for tensor in part.inputs if tensor.outputs]
+    names, data = _measurable(graph), data_tensors(graph)
+    known = names & earlier.measured.keys()
+    part = _part_that_gives(graph, names - known, given=known & data)
     for tensor in (*part.inputs, *part.outputs):
         tensor.shape = None
     run = _shape_function(part, data, names - known) if part.outputs else None
@@ -118,6 +115,19 @@ def measure_new_shapes(graph: gs.Graph, earlier: TensorShapes) -> TensorShapes:
     return TensorShapes(
         earlier.batch_input, earlier.batch, extended(earlier.measured), extended(earlier.measured_at_one)
     )
+
+
+def _part_that_gives(graph: gs.Graph, wanted: set[str], given: set[str]) -> gs.Graph:
+    """Copy the nodes that compute the `wanted` tensors from the `given` ones and from constants."""
+    outputs = [tensor for node in graph.nodes for tensor in node.outputs if tensor.name in wanted]
+    needed = ancestors(outputs, lambda node: [] if all(t.name in given for t in node.outputs) else operands(node))
+    computed = {tensor.name for tensor in needed} - given
+    nodes = [node for node in graph.nodes if any(tensor.name in computed for tensor in node.outputs)]
+    computed = {tensor.name for node in nodes for tensor in node.outputs}
+    inputs = [tensor for tensor in needed if tensor.name in given and tensor.name not in computed]
+    part = gs.Graph(nodes, inputs, outputs, opset=graph.opset, import_domains=graph.import_domains).copy()
+    part.ir_version = graph.ir_version
+    return part
 
 
 def _measurable(graph: gs.Graph) -> set[str]:

@@ -47,6 +47,7 @@ _FOLLOWING_OPS = (LAYOUT_OPS - {"Cast"}) | frozenset(
     | {"Tanh", "Where"}
 )
 """These operators run in FP16 where all their data already is."""
+_MOVING_OPS = LAYOUT_OPS | {"Pad"}
 _SINGULAR_OPS = frozenset({"Log", "Pow", "Reciprocal", "Sqrt"})
 _FP16 = np.finfo(np.float16)
 
@@ -149,7 +150,7 @@ def _rounded_anyway(graph: gs.Graph) -> set[str]:
     These are mostly the results of norms. If their other readers took them in FP32, they would be written twice.
     """
     operands = [tensor for node in graph.nodes if _is_compute_heavy(node) for tensor in node.inputs[:1]]
-    return {tensor.name for tensor in trace_back(operands, LAYOUT_OPS | {"Add", "Pad"})}
+    return {tensor.name for tensor in trace_back(operands, _MOVING_OPS | {"Add"})}
 
 
 def _fp16_nodes(graph: gs.Graph, overflowing: set[str]) -> list[gs.Node]:
@@ -172,8 +173,9 @@ def _fp16_nodes(graph: gs.Graph, overflowing: set[str]) -> list[gs.Node]:
         else:
             squares = node.op == "Mul" and node.inputs[0] is node.inputs[1]
             in_fp32 = [tensor.name for tensor in data if tensor.name not in fp16_results]
-            follows = node.op in _FOLLOWING_OPS and len(in_fp32) < len(data) and rounded.issuperset(in_fp32)
-            suits = follows and not squares and not any(tensor.name in coordinates for tensor in node.outputs)
+            only_moves = node.op in _MOVING_OPS and node.outputs[0].name in rounded
+            follows = rounded.issuperset(in_fp32) and (len(in_fp32) < len(data) or only_moves)
+            suits = node.op in _FOLLOWING_OPS and follows and not squares and not any(tensor.name in coordinates for tensor in node.outputs)
         return suits and all(_fits_fp16(node, tensor) for tensor in inputs if is_constant(tensor))
 
     nodes = []

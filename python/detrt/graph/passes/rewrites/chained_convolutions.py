@@ -61,9 +61,10 @@ class ChainConvolutions(Rule[gs.Node, _Layers]):
 def _after_pooling(shapes: TensorShapes, pool: gs.Node, second: Convolution) -> Convolution:
     """Return the convolution that spreads each of the second one's weights evenly over the pooling's window."""
     window, strides = pool.attrs["kernel_shape"], tuple(pool.attrs.get("strides", (1, 1)))
-    sides = zip(shapes.of(pool.inputs[0])[2:], window, strides, strict=True)
-    whole_windows = tuple((side - size) // stride + 1 for side, size, stride in sides)
-    if any(pool.attrs.get("pads", ())) or shapes.of(pool.outputs[0])[2:] != whole_windows:
-        raise RefusalError("some of the pooling's windows reach past the edge")
+    pads = tuple(pool.attrs.get("pads", (0, 0, 0, 0)))
+    padded = np.add(shapes.of(pool.inputs[0])[2:], pads[:2]) + pads[2:]
+    has_whole_windows = np.array_equal(shapes.of(pool.outputs[0])[2:], (padded - window) // strides + 1)
+    if not has_whole_windows or (any(pads) and not pool.attrs.get("count_include_pad")):
+        raise RefusalError("it averages fewer pixels at the edge")
     weight = np.tile(second.weight / math.prod(window), (1, 1, *window))
-    return replace(second, source=pool.inputs[0], weight=weight, strides=strides)
+    return replace(second, source=pool.inputs[0], weight=weight, strides=strides, pads=pads)

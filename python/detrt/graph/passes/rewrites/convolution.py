@@ -9,13 +9,14 @@ import onnx_graphsurgeon as gs
 from numpy.typing import NDArray
 
 from detrt.graph.analysis.cost import Work
+from detrt.graph.analysis.dataflow import between
 from detrt.graph.analysis.shapes import TensorShapes
 from detrt.graph.editor import Editor
 from detrt.graph.nodes import display_name, is_constant
 from detrt.graph.rule import Rewrite
 
-_TEST_SIDE = 16
-"""A proof's maps are cut down by a multiple of this, so that strides leave the same remainders on them."""
+_STEP = 8
+"""A proof's maps are cut down by a multiple of this, so that the usual strides leave the same remainders on them."""
 
 
 @dataclass(frozen=True)
@@ -95,8 +96,12 @@ def proven_on_a_small_map(
     shapes: TensorShapes, sources: list[gs.Tensor], replacements: list[tuple[gs.Tensor, gs.Tensor]], count: int = 1
 ) -> Rewrite:
     """Return a rewrite whose nodes treat all pixels alike, so that it need not be proven at the full size."""
+    names = {source.name for source in sources}
+    added = [tensor for tensor in between(sources, [new for _, new in replacements]) if tensor.name not in names]
+    layers = [node.attrs for tensor in added for node in tensor.inputs if node.op == "Conv"]
+    least = 1 + max(max(layer["kernel_shape"]) * max(layer["dilations"]) for layer in layers)
     small = {
-        source.name: (*shape[:2], *(min(side, _TEST_SIDE + side % _TEST_SIDE) for side in shape[2:]))
+        source.name: (*shape[:2], *(min(side, least + (side - least) % _STEP) for side in shape[2:]))
         for source, shape in zip(sources, map(shapes.of, sources), strict=True)
     }
     return Rewrite(replacements, sources, test_shapes=small, count=count)

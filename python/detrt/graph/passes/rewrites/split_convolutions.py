@@ -63,8 +63,8 @@ class SplitConvolutions(Rule[list[gs.Tensor], _Parts]):
         numbers = np.broadcast_to(np.arange(len(convolution.weight))[:, None, None], shapes.of(whole))
         channels = [part[0, :, 0, 0].astype(int) for part in run(numbers)]
         parts = [replace(convolution, weight=convolution.weight[c], bias=convolution.bias[c]) for c in channels]
-        copying = Work(2 * sum(map(shapes.size_per_image, results)))
-        require_payoff(shapes, [convolution.work(shapes, whole), copying], [part.work(shapes, whole) for part in parts])
+        copies = [Work(2 * shapes.size_per_image(result)) for result in results]
+        require_payoff(shapes, [convolution.work(shapes, whole), *copies], [part.work(shapes, whole) for part in parts])
         return _Parts(site, list(zip(results, parts, strict=True)))
 
     def rewrite(self, editor: Editor, shapes: TensorShapes, match: _Parts) -> Rewrite:
