@@ -2,23 +2,19 @@
 
 import math
 import re
-from collections import Counter
 from dataclasses import dataclass
 from functools import cache
 
-import onnx_graphsurgeon as gs
 import tensorrt_rtx as trt
 
 from detrt.errors import RunError
 from detrt.graph.analysis.multiply_adds import node_multiply_adds
-from detrt.graph.analysis.shapes import TensorShapes
 from detrt.graph.network import Network
 from detrt.graph.nodes import CONVOLUTION_OPS, MATMUL_OPS
+from detrt.graph.passes.lower import lower
+from detrt.progress import silent
 
-_LAYER = re.compile(
-    r"Name: (?P<name>.*?), LayerType: (?P<kind>\w+), "
-    r"Inputs: (?P<inputs>.*?), Constants: (?P<others>.*), TacticName: (?P<rest>.*)"
-)
+_LAYER = re.compile(r"Name: (?P<name>.*?), LayerType: (?P<kind>\w+), (?P<tensors>.*), TacticName: (?P<rest>.*)")
 _NODE = re.compile(r"\[ONNX Layer: (.*?)\]")
 _TENSOR = re.compile(r"Name: ([^{}]*?), Dimensions: \[([\d,]*)\], Strides: \[([\d,]*)\],[^{}]*? Datatype: (\w+)")
 _ELEMENT_BYTES = {"Bool": 1, "Int8": 1, "UInt8": 1, "Half": 2, "Float": 4, "Int32": 4, "Int64": 8}
@@ -30,7 +26,7 @@ class Kernel:
     name: str
     kind: str
     moved_bytes: int
-    """This is the size of its inputs, weights and outputs."""
+    """This is the size of its inputs, weights and outputs, each in full even if it gathers only a part."""
     nodes: list[str]
     """These are the names of the ONNX nodes of which it computes some part."""
     multiply_adds: int = 0
@@ -54,18 +50,14 @@ def _log() -> _Log:
 def compiled_kernels(network: Network) -> list[Kernel]:
     """Build a network of a fixed batch for SM89 with the portable attention, and list the engine's kernels."""
     network = network.copy()
-    network.form = "portable"
-    network = Network.from_onnx(network.to_onnx())
+    lower(network, silent, "portable")
     nodes = {f"{node.op}_{number}": node for number, node in enumerate(network.graph.nodes)}
     for name, node in nodes.items():
         node.name = name
     shapes, kernels = network.shapes, []
     for layer in map(_LAYER.match, build_log(network)):
         if layer and layer["kind"] not in _STREAM_EVENTS:
-            own = [nodes[name] for name in dict.fromkeys(_NODE.findall(layer["rest"])) if name in nodes]
-            slices = [node for node in own if node.op == "Slice"]
-            moved = _read_bytes(layer["inputs"], slices, shapes) + sum(map(math.prod, _tensors(layer["others"])))
-            kernels.append(Kernel(layer["name"], layer["kind"], moved, [node.name for node in own]))
+            kernels.append(Kernel(layer["name"], layer["kind"], _bytes(layer["tensors"]), _NODE.findall(layer["rest"])))
     for name, node in nodes.items():
         # A kernel that only copies a matmul's operands names the matmul too. One that no kernel names was folded.
         if node.op in MATMUL_OPS | CONVOLUTION_OPS and (named := [k for k in kernels if name in k.nodes]):
@@ -89,20 +81,9 @@ def build_log(network: Network) -> list[str]:
     return log.lines
 
 
-def _tensors(listed: str) -> list[tuple[int, int]]:
-    """Return the count of elements, and the bytes of each, for every different tensor in a part of a layer's line."""
-    return [
-        (math.prod(int(size) for size in dimensions.split(",") if size), _ELEMENT_BYTES[dtype])
-        for _, dimensions, _, dtype in set(_TENSOR.findall(listed))
-    ]
-
-
-def _read_bytes(inputs: str, slices: list[gs.Node], shapes: TensorShapes) -> int:
-    """Count the inputs in full, except one that the kernel slices, of which it reads only the slices.
-
-    The log lists a slice as a tensor of its own if there are at most three, and otherwise lists the whole.
-    """
-    sliced: Counter[int] = Counter()
-    for node in slices:
-        sliced[shapes.size(node.inputs[0])] += shapes.size(node.outputs[0])
-    return sum(min(count, sliced.pop(count, count)) * size for count, size in _tensors(inputs))
+def _bytes(tensors: str) -> int:
+    """Add up the different tensors that a line of the log lists."""
+    return sum(
+        math.prod(int(size) for size in dimensions.split(",") if size) * _ELEMENT_BYTES[dtype]
+        for _, dimensions, _, dtype in set(_TENSOR.findall(tensors))
+    )

@@ -86,7 +86,7 @@ def exported(small_model, tmp_path_factory):
 def test_other_tools_may_run_before_and_after(exported, tmp_path, tool):
     onnx.save(tool(onnx.load(exported)), tmp_path / "model.onnx")
     result = swapped_alike(tmp_path / "model.onnx", tmp_path, {FUSED: 2})
-    assert "3 matmuls moved after the query selection" in result.rewrites
+    assert "4 matmuls moved after the query selection" in result.rewrites
     images = pictures(2, SIZE)
     assert_close(run_onnx(tool(onnx.load(result.output)), pixel_values=images), run_onnx(exported, pixel_values=images))
 

@@ -175,7 +175,12 @@ def _fp16_nodes(graph: gs.Graph, overflowing: set[str]) -> list[gs.Node]:
             in_fp32 = [tensor.name for tensor in data if tensor.name not in fp16_results]
             only_moves = node.op in _MOVING_OPS and node.outputs[0].name in rounded
             follows = rounded.issuperset(in_fp32) and (len(in_fp32) < len(data) or only_moves)
-            suits = node.op in _FOLLOWING_OPS and follows and not squares and not any(tensor.name in coordinates for tensor in node.outputs)
+            suits = (
+                node.op in _FOLLOWING_OPS
+                and follows
+                and not squares
+                and not any(tensor.name in coordinates for tensor in node.outputs)
+            )
         return suits and all(_fits_fp16(node, tensor) for tensor in inputs if is_constant(tensor))
 
     nodes = []
