@@ -1,3 +1,4 @@
+#!/usr/bin/env python3
 """Counts whole detectors' kernels, bytes and multiply-adds in FP16, and estimates their time on four GPUs.
 
 Each MODEL is an ONNX file, or one of R18, R50, D-FINE-S and RF-DETR-N, which are exported from transformers with random
@@ -5,6 +6,7 @@ weights. With none it takes those four and the ONNX files in $DETRT_TRAINED. It 
 """
 
 import os
+import sys
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,6 +14,9 @@ from tempfile import TemporaryDirectory
 
 import click
 from onnxruntime.transformers.float16 import convert_float_to_float16
+
+if not __package__:
+    sys.path[0] = str(Path(__file__).parents[1])
 
 from benchmarks.compiled_kernels import Kernel, compiled_kernels
 from benchmarks.detector_models import MODELS, export

@@ -17,6 +17,7 @@ from detrt.model.attention import MSDeformableAttention
 from detrt.parity.graph_runner import graph_function
 from detrt.progress import silent
 from models import export_module, export_transformers, pictures
+from written_models import written_model
 
 
 def load(path):
@@ -150,3 +151,36 @@ def test_locations_on_a_wide_map_stay_exact(tmp_path):
     naive = Network.from_onnx(convert_float_to_float16(onnx.load(wide), keep_io_types=True))
     assert np.abs(graph_function(ours)(feeds)["y"] - expected).max() <= 0.01
     assert np.abs(graph_function(naive)(feeds)["y"] - expected).max() > 0.1
+
+
+def types_in_fp16_plan(body, op):
+    network = Network.from_onnx(written_model(body, x="B,4,6,6"))
+    choose_types(network, silent, "fp16", [])
+    return [str(node.outputs[0].dtype) for node in network.graph.nodes if node.op == op]
+
+
+TINY = "tiny = Constant <value = float[4] {1e-8, 2e-8, 0, -1e-8}> ()"
+LAYER_THEN_SUM = f"{TINY} a = MatMul (x, w6x4) b = Add (a, tiny)"
+
+
+@pytest.mark.parametrize(
+    ("body", "op", "expected"),
+    [
+        (f"{TINY} y = Conv (x, w4x4x1x1, tiny)", "Conv", "float16"),
+        (f"{LAYER_THEN_SUM} y = MatMul (b, w4x4)", "Add", "float16"),
+        (f"{LAYER_THEN_SUM} c = Div (a, b) y = MatMul (c, w4x4)", "Add", "float32"),
+        (f"{LAYER_THEN_SUM} c = Transpose (b) d = Sqrt (c) e = Transpose (d) y = MatMul (e, w4x4)", "Add", "float32"),
+        (f"{TINY} a = MatMul (x, w6x4) b = Mul (a, tiny) y = MatMul (b, w4x4)", "Mul", "float32"),
+    ],
+    ids=["a convolution's bias", "a matmul's bias", "a divisor's epsilon", "a root's epsilon", "a factor"],
+)
+def test_a_tiny_constant_keeps_its_node_in_fp32_unless_it_is_a_bias(body, op, expected):
+    assert types_in_fp16_plan(body, op) == [expected]
+
+
+def test_a_norm_that_a_matmul_reads_is_not_kept_in_fp32_for_the_residual():
+    body = """
+        a = LayerNormalization (x, w6) b = MatMul (a, w6x6) c = Add (a, b)
+        d = LayerNormalization (c, w6) y = MatMul (d, w6x6)"""
+    assert types_in_fp16_plan(body, "LayerNormalization") == ["float32"] * 2
+    assert types_in_fp16_plan(body, "Add") == ["float16"]

@@ -18,7 +18,6 @@ from detrt.graph.network import Network
 from detrt.graph.nodes import comes_from, display_name, is_constant, producer
 from detrt.graph.passes.rewrites.channel_scales import ChannelScale, read_channel_scale
 from detrt.graph.passes.rewrites.convolution import Convolution, proven_on_a_small_map, read_convolution
-from detrt.graph.passes.rewrites.payoff import require_payoff
 from detrt.graph.rule import RefusalError, Rewrite, Rule
 
 
@@ -80,8 +79,6 @@ class FuseBranches(Rule[_Sum, _Fused]):
         identities = [_identity(branch, fused) for branch in site.branches if not branch.convolution]
         for other in [convolution for convolution in convolutions if convolution is not fused] + identities:
             fused = _added(fused, other)
-        old = [convolution.work(shapes, site.result) for convolution in convolutions]
-        require_payoff(shapes, old, [fused.work(shapes, site.result)])
         return _Fused(site, fused)
 
     def rewrite(self, editor: Editor, shapes: TensorShapes, match: _Fused) -> Rewrite:
@@ -121,10 +118,7 @@ def _as_branches(network: Network, term: gs.Tensor) -> Iterator[_Branch]:
 
 def _identity(branch: _Branch, like: Convolution) -> Convolution:
     """Write a branch that has no convolution as one with the groups of another."""
-    channels, in_group = like.weight.shape[:2]
-    weight = np.tile(np.eye(in_group, dtype=like.weight.dtype), (like.groups, 1))[:, :, None, None]
-    if len(weight) != channels:
-        raise RefusalError("its branches give results of different shapes")
+    weight = np.tile(np.eye(like.weight.shape[1], dtype=like.weight.dtype), (like.groups, 1))[:, :, None, None]
     identity = Convolution(like.name, like.source, weight, np.zeros_like(like.bias), groups=like.groups)
     for scale in branch.scales:
         identity = scale.after(identity)
