@@ -59,7 +59,8 @@ class _Detector(torch.nn.Module):
         super().__init__()
         torch.manual_seed(0)
         self.model = transformers.AutoModelForObjectDetection.from_config(config)
-        for module in self.modules():
+        modules: list[Any] = list(self.modules())
+        for module in modules:
             if hasattr(module, "interpolate_pos_encoding"):
                 # At the model's own size this changes nothing, and the exporter cannot write its bicubic resize.
                 module.interpolate_pos_encoding = lambda *_, table=module.position_embeddings: table
@@ -78,7 +79,11 @@ class _Detector(torch.nn.Module):
 def export(name: str, path: Path) -> Path:
     """Write one of the `MODELS` with TorchScript's exporter and a dynamic batch."""
     config, side = MODELS[name]
-    settings = {"input_names": ["images"], "dynamic_axes": {"images": {0: "batch"}}, "opset_version": 17}
+    settings: dict[str, Any] = {
+        "input_names": ["images"],
+        "dynamic_axes": {"images": {0: "batch"}},
+        "opset_version": 17,
+    }
     with torch.no_grad(), warnings.catch_warnings(), mock.patch.dict(os.environ, TRANSFORMERS_DISABLE_TORCH_CHECK="1"):
         warnings.simplefilter("ignore")
         torch.onnx.export(_Detector(config()).eval(), (torch.zeros(2, 3, side, side),), path, dynamo=False, **settings)

@@ -16,7 +16,8 @@ def norm(source, suffix):
 
 
 def quantized(weight):
-    return f"step = Constant <value = float {{0.01}}> () q = QuantizeLinear ({weight}, step) dq = DequantizeLinear (q, step)"
+    step = "step = Constant <value = float {0.01}> ()"
+    return f"{step} q = QuantizeLinear ({weight}, step) dq = DequantizeLinear (q, step)"
 
 
 def computing_nodes(network):

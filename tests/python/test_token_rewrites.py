@@ -123,8 +123,8 @@ def test_a_softmax_with_another_reader_keeps_its_matmul():
 
 
 def three_layers_and_scores():
-    settings = """heads = 2, channels = 4, level_shapes = [3, 4], level_starts = [0], point_levels = [0], value_column = 0,
-        plugin_version = "1", plugin_namespace = "" """
+    settings = """heads = 2, channels = 4, level_shapes = [3, 4], level_starts = [0], point_levels = [0],
+        value_column = 0, plugin_version = "1", plugin_namespace = "" """
     layers = "".join(
         f"""p{n}v = MatMul (x, w6x8_{n}) v{n} = Add (p{n}v, w8_{n})
         a{n} = detrt.MSDeformableSampling <{settings}> (v{n}, locations, weights) """

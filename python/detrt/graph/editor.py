@@ -9,8 +9,7 @@ import onnx
 import onnx_graphsurgeon as gs
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from detrt.graph.analysis.dataflow import ancestors
-from detrt.graph.nodes import REDUCE_AXES_AS_INPUT_OPSET, SHAPE_OPS, producer, with_subgraphs
+from detrt.graph.nodes import REDUCE_AXES_AS_INPUT_OPSET, with_subgraphs
 
 _PREFIX = "detrt/"
 _REDUCE_SUM_AXES_AS_INPUT_OPSET = 13
@@ -105,19 +104,6 @@ class Editor:
                 gs.Node(node.op, self.name(node.op), dict(node.attrs), inputs, outputs, node.domain)
             )
         return copies
-
-    def clone_between(self, substitutes: Mapping[str, gs.Tensor], results: Sequence[gs.Tensor]) -> list[gs.Tensor]:
-        """Compute the results again from the `substitutes`, with a copy of each node that depends on their values."""
-        changed, nodes = set(substitutes), []
-        for tensor in ancestors(results, lambda node: [] if node.outputs[0].name in substitutes else node.inputs):
-            node = producer(tensor)
-            if node is None or tensor.name in changed or node.op in SHAPE_OPS:
-                continue
-            if any(operand.name in changed for operand in node.inputs):
-                changed.update(output.name for output in node.outputs if output.name)
-                nodes.append(node)
-        copies = self.clone(nodes, substitutes)
-        return [copies[tensor.name] for tensor in results]
 
     def detach(self, tensor: gs.Variable) -> gs.Variable:
         """Make the tensor's producer write to a new tensor, and return that. The old one is left without a producer."""

@@ -22,9 +22,9 @@ class SumExpectedValues(Rule[gs.Node, gs.Node]):
 
     def find(self, network: Network) -> Iterator[tuple[str, gs.Node]]:
         for node in network.graph.nodes:
-            if node.op == "MatMul" and comes_from(node.inputs[0], "Softmax") and is_constant(vector := node.inputs[1]):
-                if tuple(vector.shape[1:]) in ((), (1,)):
-                    yield display_name(node), node
+            weighs = node.op == "MatMul" and comes_from(node.inputs[0], "Softmax") and is_constant(node.inputs[1])
+            if weighs and tuple(node.inputs[1].shape[1:]) in ((), (1,)):
+                yield display_name(node), node
 
     def check(self, network: Network, site: gs.Node) -> gs.Node:
         if not only_reader(network.graph, site.inputs[0]):

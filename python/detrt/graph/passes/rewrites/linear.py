@@ -7,6 +7,7 @@ import numpy as np
 import onnx_graphsurgeon as gs
 from numpy.typing import NDArray
 
+from detrt.graph.analysis.dataflow import is_output
 from detrt.graph.analysis.shapes import TensorShapes
 from detrt.graph.editor import Editor
 from detrt.graph.network import Network
@@ -38,10 +39,9 @@ class Linear:
 
 def linear_before(network: Network, result: gs.Tensor) -> Linear | None:
     """Return the layer that gives `result`, if nothing else reads a tensor on the way. Reshapes are skipped."""
-    outputs = {tensor.name for tensor in network.graph.outputs}
 
     def private_producer(tensor: gs.Tensor) -> gs.Node | None:
-        is_private = tensor.name not in outputs and (tensor is result or len(tensor.outputs) == 1)
+        is_private = not is_output(network.graph, tensor) and (tensor is result or len(tensor.outputs) == 1)
         return producer(tensor) if is_private else None
 
     node, biases = private_producer(result), []

@@ -134,9 +134,9 @@ def _gathers(network: Network, top_k: gs.Node) -> list[gs.Node]:
     ]
 
 
-def _row_wise_nodes(graph: gs.Graph, gathers: list[gs.Node], tokens: _Tokens) -> list[gs.Node]:
-    """Walk back from the gathers, taking each row-wise node whose results only the nodes taken so far read."""
-    taken = {id(node) for node in gathers}
+def _row_wise_nodes(graph: gs.Graph, readers: list[gs.Node], tokens: _Tokens) -> list[gs.Node]:
+    """Walk back from the readers, taking each row-wise node whose results only they and the nodes taken so far read."""
+    taken = {id(node) for node in readers}
     outputs = {tensor.name for tensor in graph.outputs}
     nodes = []
     for node in reversed(graph.nodes):

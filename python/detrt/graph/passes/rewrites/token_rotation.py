@@ -20,6 +20,7 @@ from detrt.graph.editor import Editor
 from detrt.graph.network import Network
 from detrt.graph.nodes import MATMUL_OPS, is_constant, producer
 from detrt.graph.passes.rewrites.convolution import Convolution, read_convolution
+from detrt.graph.passes.rewrites.recomputing import recompute
 from detrt.graph.passes.rewrites.token_scores import Ranking, find_rankings, match_scoring
 from detrt.graph.rule import RefusalError, Rewrite, Rule
 
@@ -63,7 +64,7 @@ class RotateTokens(Rule[Ranking, _Rotation]):
         for level, layer in match.writers:
             rotating = replace(layer, weight=match.matrix.T[:, :, None, None], bias=np.zeros_like(layer.bias))
             substitutes[level.name] = layer.followed_by(rotating).add_to(editor)
-        copies = editor.clone_between(substitutes, [node.inputs[0] for node in match.readers])
+        copies = recompute(editor, [node.inputs[0] for node in match.readers], substitutes)
         replacements = []
         for node, tokens in zip(match.readers, copies, strict=True):
             weight = node.inputs[1].values

@@ -2,7 +2,8 @@
 
 RT-DETR projects all 8,400 tokens, normalizes them and scores them, and then keeps 300. With the mean taken out of the
 projection's weights, the norm only divides each token by one number, and that division can wait until after the score
-head. The projection and the score head are then one matmul. A mask that zeroes tokens moves behind it too.
+head. The scores then come straight from the tokens. A mask that zeroes tokens moves behind it too.
+After `RotateTokens`, that one number needs no matmul at all.
 
 `SelectRowsFirst` runs next, and leaves the original projection and norm only the 300 rows.
 """
@@ -24,9 +25,9 @@ from detrt.graph.nodes import MATMUL_OPS, comes_from, display_name, is_constant,
 from detrt.graph.passes.rewrites.layer_norm import LayerNorm, layer_norm_before
 from detrt.graph.passes.rewrites.linear import Linear, linear_before
 from detrt.graph.passes.rewrites.payoff import require_payoff
+from detrt.graph.passes.rewrites.recomputing import recompute
 from detrt.graph.passes.rewrites.selected_rows import needed_only_for_selected_rows
 from detrt.graph.rule import RefusalError, Rewrite, Rule
-
 
 _NEGLIGIBLE = 1e-6
 """Weights are rounded to FP32, so what is smaller than this share of the largest of its kind is taken for zero."""
@@ -97,7 +98,7 @@ class ScoreWithoutNorm(Rule[Ranking, Scoring]):
         def layer(op: str, weight: NDArray[Any], bias: NDArray[Any]) -> gs.Tensor:
             product: gs.Tensor = editor.add(op, [tokens, editor.floats(weight, tokens)])
             if match.unmasked is not None:
-                (product,) = editor.clone_between({tokens.name: product}, [projection.source])
+                (product,) = recompute(editor, [projection.source], {tokens.name: product})
             return editor.add("Add", [product, editor.floats(bias, tokens)])
 
         weight, bias, epsilon = centred[:-1], centred[-1], norm.epsilon
