@@ -57,7 +57,7 @@ def compiled_kernels(network: Network) -> list[Kernel]:
     shapes, kernels = network.shapes, []
     for layer in map(_LAYER.match, build_log(network)):
         if layer and layer["kind"] not in _STREAM_EVENTS:
-            kernels.append(Kernel(layer["name"], layer["kind"], _bytes(layer["tensors"]), _NODE.findall(layer["rest"])))
+            kernels.append(Kernel(layer["name"], layer["kind"], _bytes(layer), _NODE.findall(layer["rest"])))
     for name, node in nodes.items():
         # A kernel that only copies a matmul's operands names the matmul too. One that no kernel names was folded.
         if node.op in MATMUL_OPS | CONVOLUTION_OPS and (named := [k for k in kernels if name in k.nodes]):
@@ -81,9 +81,11 @@ def build_log(network: Network) -> list[str]:
     return log.lines
 
 
-def _bytes(tensors: str) -> int:
+def _bytes(layer: re.Match[str]) -> int:
     """Add up the different tensors that a line of the log lists."""
+    listed = _TENSOR.findall(layer["tensors"])
+    # An attention kernel's queries and values may be different parts of one tensor, which the log lists alike.
     return sum(
         math.prod(int(size) for size in dimensions.split(",") if size) * _ELEMENT_BYTES[dtype]
-        for _, dimensions, _, dtype in set(_TENSOR.findall(tensors))
+        for _, dimensions, _, dtype in (listed if "mha" in layer["name"] else set(listed))
     )

@@ -76,15 +76,13 @@ class _Detector(torch.nn.Module):
         return outputs.logits, outputs.pred_boxes
 
 
+@torch.no_grad()
 def export(name: str, path: Path) -> Path:
     """Write one of the `MODELS` with TorchScript's exporter and a dynamic batch."""
     config, side = MODELS[name]
-    settings: dict[str, Any] = {
-        "input_names": ["images"],
-        "dynamic_axes": {"images": {0: "batch"}},
-        "opset_version": 17,
-    }
-    with torch.no_grad(), warnings.catch_warnings(), mock.patch.dict(os.environ, TRANSFORMERS_DISABLE_TORCH_CHECK="1"):
+    model, images = _Detector(config()).eval(), torch.zeros(2, 3, side, side)
+    settings: dict[str, Any] = {"input_names": ["images"], "dynamic_axes": {"images": {0: "batch"}}}
+    with warnings.catch_warnings(), mock.patch.dict(os.environ, TRANSFORMERS_DISABLE_TORCH_CHECK="1"):
         warnings.simplefilter("ignore")
-        torch.onnx.export(_Detector(config()).eval(), (torch.zeros(2, 3, side, side),), path, dynamo=False, **settings)
+        torch.onnx.export(model, (images,), path, opset_version=17, dynamo=False, **settings)
     return path

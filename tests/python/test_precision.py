@@ -184,3 +184,10 @@ def test_a_norm_that_a_matmul_reads_is_not_kept_in_fp32_for_the_residual():
         d = LayerNormalization (c, w6) y = MatMul (d, w6x6)"""
     assert types_in_fp16_plan(body, "LayerNormalization") == ["float32"] * 2
     assert types_in_fp16_plan(body, "Add") == ["float16"]
+
+
+def test_a_class_token_does_not_keep_what_it_joins_in_fp32():
+    body = """
+        a = MatMul (x, w6x6) size = Shape (x) token = Expand (w6, size) b = Concat <axis = 2> (token, a)
+        c = LayerNormalization (b, w6) y = MatMul (c, w6x6)"""
+    assert types_in_fp16_plan(body, "Concat") == ["float16"]

@@ -87,14 +87,17 @@ def attention(keys="MatMul (x, w12x8_k)", key_bias="Add (kp, w8_k)", source="Mat
         r = Relu (x) qp = {source} q = Add (qp, w8) kp = {keys} k = {key_bias}
         qh = Reshape (q, i0_0_2_4) kh = Reshape (k, i0_0_2_4)
         qt = Transpose <perm = [0, 2, 1, 3]> (qh) kt = Transpose <perm = [0, 2, 3, 1]> (kh) qs = Mul (qt, p1)
-        product = MatMul (qs, kt) masked = Add (w1_mask, product) y = Softmax (masked)"""
+        product = MatMul (qs, kt) masked = Add (w1_mask, product) p = Softmax (masked)
+        v = {source} vh = Reshape (v, i0_0_2_4) vt = Transpose <perm = [0, 2, 1, 3]> (vh)
+        y = MatMul (p, vt)"""
     return written_model(body, x=shape)
 
 
 def test_no_bias_is_added_to_queries_and_keys():
     network = rewritten(attention())
     assert Counter(node.op for node in network.graph.nodes)["Add"] == 1
-    assert {node.inputs[1].shape for node in network.graph.nodes if node.op == "MatMul"} >= {(16, 8)}
+    (padded,) = (node.outputs[0] for node in network.graph.nodes if node.op == "Pad")
+    assert [node.inputs[1].shape for node in padded.outputs] == [(16, 8)] * 3
 
 
 @pytest.mark.parametrize(

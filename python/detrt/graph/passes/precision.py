@@ -153,10 +153,16 @@ def _rounded_anyway(graph: gs.Graph) -> set[str]:
     return {tensor.name for tensor in trace_back(operands, _MOVING_OPS | {"Add"})}
 
 
+def _repeated_weights(graph: gs.Graph) -> set[str]:
+    """Name the constants that are repeated for each image, as a class token is, and that FP16 can hold."""
+    nodes = [node for node in graph.nodes if node.op in ("Expand", "Tile") and is_constant(node.inputs[0])]
+    return {node.outputs[0].name for node in nodes if is_float(node.inputs[0]) and _fits_fp16(node, node.inputs[0])}
+
+
 def _fp16_nodes(graph: gs.Graph, overflowing: set[str]) -> list[gs.Node]:
     """Choose the nodes that run in FP16."""
     coordinates = _coordinate_tensors(graph)
-    rounded = _rounded_anyway(graph) - coordinates
+    rounded = (_rounded_anyway(graph) | _repeated_weights(graph)) - coordinates
     fp16_results: set[str] = set()
 
     def runs_in_fp16(node: gs.Node) -> bool:

@@ -5,6 +5,7 @@ bias becomes one more row of its weights, and the input gets a column of ones to
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 import onnx_graphsurgeon as gs
@@ -23,28 +24,39 @@ _FREE_OPS = frozenset({"Div", "Identity", "Mul", "Reshape", "Transpose"})
 """An attention kernel scales its operands itself, and reads them in any layout."""
 
 
-class AbsorbQueryAndKeyBiases(Rule[gs.Node, list[Linear]]):
+@dataclass(frozen=True)
+class _Attention:
+    logits: gs.Node
+    """This is the matmul of the queries and the keys."""
+    softmax: gs.Node
+
+
+class AbsorbQueryAndKeyBiases(Rule[_Attention, list[Linear]]):
     name = "query and key biases"
     summary = "biases of queries and keys made weights"
 
-    def find(self, network: Network) -> Iterator[tuple[str, gs.Node]]:
+    def find(self, network: Network) -> Iterator[tuple[str, _Attention]]:
         for softmax in (node for node in network.graph.nodes if node.op == "Softmax"):
             (logits,) = softmax.inputs
             for term in logits.inputs[0].inputs if comes_from(logits, "Add") else [logits]:
                 product = _origin(term)
                 if comes_from(product, "MatMul") and not any(map(is_constant, product.inputs[0].inputs)):
-                    yield display_name(product.inputs[0]), product.inputs[0]
+                    yield display_name(softmax), _Attention(product.inputs[0], softmax)
 
-    def check(self, network: Network, site: gs.Node) -> list[Linear]:
-        queries, keys = (linear_before(network, _origin(tensor)) for tensor in site.inputs)
+    def check(self, network: Network, site: _Attention) -> list[Linear]:
+        queries, keys = (linear_before(network, _origin(tensor)) for tensor in site.logits.inputs)
         if not queries or not keys or not queries.biases or not keys.biases:
             raise RefusalError("its queries and keys do not come straight from linear layers with a bias")
         if queries.source is not keys.source or len(queries.weight) != len(keys.weight):
             raise RefusalError("its queries and keys are computed from different tensors")
         # At worst the column of ones takes a copy of the input.
-        copies = [Work(2 * network.shapes.size_per_image(tensor)) for tensor in (*site.inputs, keys.source)]
+        copies = [Work(2 * network.shapes.size_per_image(tensor)) for tensor in (*site.logits.inputs, keys.source)]
         require_payoff(network.shapes, copies[:2], copies[2:])
-        return [queries] if queries.result is keys.result else [queries, keys]
+        # Values of the same tensor come along, so that it is not written a second time without the ones.
+        sums = [node for node in site.softmax.outputs[0].outputs if node.op == "MatMul"]
+        layers = [queries, keys, *(linear_before(network, _origin(node.inputs[1])) for node in sums)]
+        alike = [layer for layer in layers if layer and layer.source is keys.source]
+        return list({layer.result.name: layer for layer in alike if len(layer.weight) == len(keys.weight)}.values())
 
     def rewrite(self, editor: Editor, shapes: TensorShapes, match: list[Linear]) -> Rewrite:
         rows, extra = match[0].rows(editor, shapes), ALIGNMENT - len(match[0].weight) % ALIGNMENT
@@ -54,7 +66,7 @@ class AbsorbQueryAndKeyBiases(Rule[gs.Node, list[Linear]]):
             weight = np.vstack([layer.weight, layer.bias, np.zeros((extra - 1, layer.bias.size))])
             product = editor.add("MatMul", [padded, editor.floats(weight, rows)])
             replacements.append((layer.result, editor.reshape(product, shapes.reshape_target(layer.result))))
-        return Rewrite(replacements, [match[0].source], count=len(match))
+        return Rewrite(replacements, [match[0].source], count=2)
 
 
 def _origin(tensor: gs.Tensor) -> gs.Tensor:
