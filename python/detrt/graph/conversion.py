@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 import onnx
 import onnx.inliner
+import onnx.version_converter
 import onnx_graphsurgeon as gs
 from onnx_graphsurgeon.util.exception import OnnxGraphSurgeonException
 
@@ -45,6 +46,23 @@ def export_graph(graph: gs.Graph, functions: Iterable[onnx.FunctionProto] = ()) 
     model.functions.extend(functions)
     add_functions(model)
     return model
+
+
+def at_opset(graph: gs.Graph, opset: int, needed_by: str) -> gs.Graph:
+    """Return the graph at this opset or a later one, without the shapes that its exporter guessed."""
+    model = export_graph(graph)
+    del model.functions[:]
+    if graph.opset < opset:
+        try:
+            model = onnx.version_converter.convert_version(model, opset)
+        except (RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
+            raise InputError(
+                f"the graph cannot be raised from opset {graph.opset} to {opset}, which {needed_by} needs "
+                f"({first_line(error)}): export it at opset {opset} or later"
+            ) from error
+        needed = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)])
+        model.ir_version = max(model.ir_version, needed)
+    return import_graph(model)
 
 
 def _make_initializers(graph: gs.Graph) -> None:

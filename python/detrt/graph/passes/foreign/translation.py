@@ -6,11 +6,10 @@ that every check compares with.
 
 from collections import Counter
 
-import onnx.version_converter
 import onnx_graphsurgeon as gs
 
-from detrt.errors import InputError, first_line
-from detrt.graph.conversion import export_graph, import_graph
+from detrt.errors import InputError
+from detrt.graph.conversion import at_opset
 from detrt.graph.network import Network
 from detrt.graph.nodes import (
     FOREIGN_ATTENTION_OPS,
@@ -50,7 +49,7 @@ def translate_foreign_nodes(network: Network) -> None:
     for node in foreign:
         node.domain = _PLUGIN_DOMAIN  # ONNX's converter passes over a node only if it is outside the standard domain.
     # The edit ends by sorting the graph that it began with, so the graph is replaced before it.
-    network.graph = _at_opset(graph, opset)
+    network.graph = at_opset(graph, opset, "GridSample")
     with network.edit():
         for scope in with_subgraphs(network.graph):
             for node in scope.nodes:
@@ -70,21 +69,6 @@ def drop_unused_domains(graph: gs.Graph) -> None:
     graph.import_domains = [
         entry for entry in graph.import_domains if entry.domain in used or is_runnable_domain(entry.domain)
     ]
-
-
-def _at_opset(graph: gs.Graph, opset: int) -> gs.Graph:
-    """Return the graph at this opset, without the shapes that the exporter guessed for the foreign nodes' results."""
-    model = export_graph(graph)
-    if graph.opset < opset:
-        try:
-            model = onnx.version_converter.convert_version(model, opset)
-        except (RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
-            raise InputError(
-                f"the graph cannot be raised from opset {graph.opset} to {opset}, which GridSample needs "
-                f"({first_line(error)}): export it at opset {opset} or later"
-            ) from error
-        model.ir_version = max(model.ir_version, onnx.IR_VERSION_2021_7_30)
-    return import_graph(model)
 
 
 def _rename(node: gs.Node, opset: int) -> None:
