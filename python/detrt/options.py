@@ -27,8 +27,15 @@ _Positive = Annotated[int, Gt(0)]
 _Deviation = Annotated[float, Gt(0)]
 _Side = Annotated[int, Interval(gt=0, le=MAX_SIDE)]
 _Batch = Annotated[int, Interval(gt=0, le=MAX_BATCH)]
+_Samples = Annotated[int, Interval(gt=0, le=MAX_SAMPLES)]
+_Points = Annotated[float, Interval(ge=0, le=100)]
 _Shapes = dict[str, tuple[_Positive, ...]]
 Options = TypeVar("Options")
+
+
+def float_precision(precision: Numerics) -> Precision:
+    """Under INT8, all that is not quantized follows the FP16 plan."""
+    return "fp16" if precision == "int8" else precision
 
 
 def validated(options: Options) -> Options:
@@ -99,7 +106,7 @@ class ExportOptions:
 @dataclass(frozen=True, kw_only=True)
 class SwapOptions:
     model: ModelOptions = field(default_factory=ModelOptions)
-    precision: Precision | None = None
+    precision: Numerics | None = None
     """None keeps the file's types."""
     attention: SwapAttention = "both"
     """The file holds plugin nodes with their portable body, the nodes alone, or the body alone."""
@@ -109,6 +116,11 @@ class SwapOptions:
     """Also rewrite the graph around the attention, to do less work for the same result."""
     images: Path | None = None
     """A folder of images, which show the scaling and the tensors that overflow FP16. None generates pictures."""
+    samples: _Samples | None = None
+    annotations: Path | None = None
+    match: ClassMatch | None = None
+    max_loss: _Points | None = None
+    """These four say how the loss of INT8 is judged, as in `CheckOptions`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,21 +129,34 @@ class CheckOptions:
 
     images: Path | None = None
     """A folder of images. None generates pictures."""
-    samples: Annotated[int, Interval(gt=0, le=MAX_SAMPLES)] | None = None
+    samples: _Samples | None = None
     """The most images to use. None compares 32, or 8 large generated pictures, and scores all annotated ones."""
     annotations: Path | None = None
     """A COCO annotation file for the `images`. The candidate must then keep the original's AP on them."""
     match: ClassMatch | None = None
     """How classes stand for the annotations' categories. None takes the one rule that fits."""
-    max_loss: Annotated[float, Interval(ge=0, le=100)] | None = None
+    max_loss: _Points | None = None
     """The AP points, of 100, that may be lost. Up to 0.5 it tightens the check, and above that it accepts a loss."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TimingOptions:
+    """The defaults and their units are trtexec's."""
+
+    warm_up: Annotated[float, Interval(ge=0, le=600_000)] = 200
+    """This is in milliseconds."""
+    duration: Annotated[float, Interval(gt=0, le=3600)] = 3
+    """Each measurement lasts this many seconds."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class BuildOptions:
     model: ModelOptions = field(default_factory=ModelOptions)
     check: CheckOptions = field(default_factory=CheckOptions)
-    precision: Precision = "fp16"
+    timing: TimingOptions = field(default_factory=TimingOptions)
+    """On a GPU, an INT8 engine is timed against FP16 for this long."""
+    precision: Numerics = "fp16"
+    """INT8 is calibrated on the check's images, within its `max_loss`."""
     slim: bool = True
     attention: BuildAttention = "auto"
     min_shapes: _Shapes = field(default_factory=dict)
@@ -196,16 +221,6 @@ class EvalOptions:
 
 
 @dataclass(frozen=True, kw_only=True)
-class TimingOptions:
-    """The defaults and their units are trtexec's."""
-
-    warm_up: Annotated[float, Interval(ge=0, le=600_000)] = 200
-    """This is in milliseconds."""
-    duration: Annotated[float, Interval(gt=0, le=3600)] = 3
-    """Each measurement lasts this many seconds."""
-
-
-@dataclass(frozen=True, kw_only=True)
 class ProfileOptions:
     timing: TimingOptions = field(default_factory=TimingOptions)
     engine: EngineOptions = field(default_factory=EngineOptions)
@@ -220,7 +235,8 @@ class CompareOptions:
     model: ModelOptions = field(default_factory=ModelOptions)
     check: CheckOptions = field(default_factory=CheckOptions)
     timing: TimingOptions = field(default_factory=TimingOptions)
-    precision: Precision = "fp16"
+    precision: Numerics = "fp16"
+    """With INT8, the ways to run the attention are FP16, and an INT8 engine joins them."""
     shapes: _Shapes = field(default_factory=dict)
     """Sizes for free dimensions, the batch among them. The default is a batch of 1."""
     slim: bool = True

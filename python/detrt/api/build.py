@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass, replace
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from detrt.engine import build_files, manifest
 from detrt.engine.attention_path import choose_attention_path
 from detrt.engine.builder import build_engine
 from detrt.engine.loading import Loadable
-from detrt.engine.manifest import AttentionPath, Manifest
+from detrt.engine.manifest import AttentionPath, Int8Speed, Manifest
 from detrt.engine.runner import engine_candidate
 from detrt.errors import InputError, ParityError, out_of_memory_is_named
 from detrt.files import staged
@@ -20,15 +21,18 @@ from detrt.graph.compile import ATTENTION_PASSES, optimization_passes, run_passe
 from detrt.graph.network import Network
 from detrt.graph.passes.lower import lower
 from detrt.graph.passes.processing import add_processing
+from detrt.graph.passes.quantize.quantizers import remove_quantizers
 from detrt.graph.report import Source
 from detrt.input_shapes import batch_range
 from detrt.options import BuildOptions, ModelOptions, validated
 from detrt.parity import reference_file
+from detrt.parity.budget import loss_budget
 from detrt.parity.candidate import Candidate
 from detrt.parity.check import Standard, check
 from detrt.parity.graph_candidate import graph_candidate
+from detrt.parity.own_graph import own_graph_standard
 from detrt.parity.results import Check
-from detrt.parity.samples import image_files
+from detrt.parity.samples import Samples, image_files
 from detrt.progress import Progress, silent
 from detrt.shapes import BatchRange
 from detrt.sources.names import Model
@@ -67,6 +71,14 @@ def build(
     batch = batch_range(original.inputs, options.min_shapes, options.opt_shapes, options.max_shapes)
     saved = options.reference or _kept_reference(Path(model), original)
     expected = reference_file.load(saved, options.check) if saved else None
+    split = None
+    if options.precision == "int8":
+        if expected and not original.is_quantized:
+            raise InputError(
+                f"{model} is not quantized, and reference data cannot calibrate it: "
+                "start from the original model, with --images"
+            )
+        original, split = original.ready_to_calibrate(options.check, progress)
     needs_scaling = options.end_to_end or bool(options.check.annotations)
     original = original.with_measured_scaling(options.check.images, progress, is_needed=needs_scaling)
     if options.end_to_end:
@@ -93,15 +105,19 @@ def build(
         standard = (
             Standard(expected, None if original.is_compiled else original.network, max_loss=options.check.max_loss)
             if expected
-            else original.standard(options.check, progress)
+            else original.standard(options.check, progress, split)
         )
         recorded = standard.reference.conventions.preprocessing
         feeds = standard.reference.samples.range_feeds(network.inputs, recorded, original.conventions)
-        run_passes(network, optimization_passes(options.slim, options.precision, feeds), progress)
+        budget = loss_budget(network, standard, split, options.check) if split else None
+        run_passes(network, optimization_passes(options.slim, options.precision, feeds, budget), progress)
         if kept_onnx in kept:
             write_network(network, folder / kept_onnx.name)
         if kept_reference in kept:
             reference_file.save(standard.reference, folder / kept_reference.name)
+        own_graph = None
+        if runtime.gpu and network.precision == "int8":
+            own_graph = own_graph_standard(network, standard.reference, progress)
         if options.end_to_end:
             add_processing(network, progress)
 
@@ -109,13 +125,19 @@ def build(
         graph = graph_candidate(network, batch, was_slimmed=options.slim and not original.is_compiled)
         checks = [_require_parity(standard, graph, progress)]
         built = _build(network, folder / engine.name, runtime, attention, batch, options, progress)
+        own_graph_check = speed = None
         if runtime.gpu:
             has_fp16 = network.float_precision == "fp16"
             running = engine_candidate(
                 built, network.inputs, batch, graph.precision, graph.signature, has_fp16=has_fp16
             )
+            own_graph_check = _require_parity(own_graph, running, progress) if own_graph else None
             checks.append(_require_parity(standard, running, progress))
+            if own_graph and network.report.quantization:
+                samples = running.samples_of(standard.reference)
+                speed = _time_against_fp16(network, built, samples, attention, batch, options, progress)
         described = _describe(network, built, attention, batch, options, checks)
+        described = replace(described, own_graph_check=own_graph_check, int8_speed=speed)
         manifest.save(described, built.path)
     commands = loading_commands(engine, described)
     return BuildResult(engine, manifest.path_beside(engine), kept_onnx, kept_reference, described, commands)
@@ -177,6 +199,25 @@ def _build(
     return Loadable(engine, runtime, None if embedded else plugin, host_code=embedded)
 
 
+def _time_against_fp16(
+    network: Network,
+    built: Loadable,
+    samples: Samples,
+    attention: AttentionPath,
+    batch: BatchRange,
+    options: BuildOptions,
+    progress: Progress,
+) -> Int8Speed:
+    """The rival is the same graph without its Q/DQ nodes, so the kept files are enough to make it."""
+    from detrt.profiling.contest import time_int8_against_fp16  # Late, since it needs CUDA's bindings.
+
+    progress("Timing INT8 against FP16")
+    rival, path = remove_quantizers(network.copy()), built.path.with_name(f"{built.path.name}.fp16")
+    build_fp16 = partial(_build, rival, path, built.runtime, attention, batch, options, progress)
+    feeds = samples.feeds(samples.batches(batch.opt)[0])
+    return time_int8_against_fp16(built, build_fp16, feeds, batch.opt, options.timing, progress)
+
+
 def _describe(
     network: Network,
     engine: Loadable,
@@ -212,4 +253,5 @@ def _describe(
         check=checks[-1],
         graph_check=checks[0] if len(checks) > 1 else None,
         refusals=report.refusals,
+        quantization=report.quantization,
     )

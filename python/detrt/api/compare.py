@@ -16,9 +16,13 @@ from detrt.graph.compile import ATTENTION_PASSES, Pass, optimization_passes, run
 from detrt.graph.network import Network
 from detrt.graph.passes.lower import lower
 from detrt.graph.passes.nvidia_plugin import use_nvidia_plugin
+from detrt.graph.passes.quantize.quantization import Budget
+from detrt.graph.report import Quantization
 from detrt.input_shapes import batch_range
-from detrt.options import CompareOptions, Numerics, validated
+from detrt.options import CompareOptions, Numerics, float_precision, validated
+from detrt.parity.budget import loss_budget
 from detrt.parity.check import check
+from detrt.parity.own_graph import own_graph_standard
 from detrt.parity.results import Check
 from detrt.parity.samples import Samples
 from detrt.profiling.statistics import Timing, warnings_about
@@ -30,6 +34,7 @@ from detrt.system.plugin import require_plugin
 from detrt.system.tensorrt_install import Runtime, choose_runtime
 
 STOCK, NVIDIA, PORTABLE, PLUGIN = "stock export", "NVIDIA's plugin", "detrt portable", "detrt plugin"
+INT8 = "detrt INT8"
 _NVIDIA_V3_SINCE = (10, 11)
 
 
@@ -53,10 +58,12 @@ class CompareResult:
     batch: int
     contenders: list[Contender]
     warnings: list[str]
+    quantization: Quantization | None = None
+    """This describes the INT8 contender, if there is one."""
 
     def exit_status(self) -> int:
         """Return 0 if one of detrt's own paths ran, and none of them crashed or failed its check."""
-        ours = [contender for contender in self.contenders if contender.name in (PORTABLE, PLUGIN)]
+        ours = [contender for contender in self.contenders if contender.name in (PORTABLE, PLUGIN, INT8)]
         if any(contender.check and not contender.check.passed for contender in ours):
             return ParityError.exit_status
         if any(contender.crashed for contender in ours):
@@ -74,28 +81,41 @@ def compare(model: Model, options: CompareOptions | None = None, progress: Progr
         raise MachineError(
             "comparing engines needs a GPU and a TensorRT that supports it: detrt doctor says what lacks"
         )
+    split = None
+    if options.precision == "int8":
+        original, split = original.ready_to_calibrate(options.check, progress)
     original = original.with_measured_scaling(options.check.images, progress, is_needed=bool(options.check.annotations))
     stock = original.network()
-    standard = original.standard(options.check, progress)
-    networks = contending_networks(stock, standard.reference.samples, runtime, options, progress)
+    standard = original.standard(options.check, progress, split)
+    budget = loss_budget(stock, standard, split, options.check) if split else None
+    networks = contending_networks(stock, standard.reference.samples, runtime, options, progress, budget)
     from detrt.profiling.contest import time_in_turns
 
     failures: dict[str, DetrtError] = {}
-    checks, engines, sessions = {}, {}, {}
+    checks, engines, sessions, quantization = {}, {}, {}, None
     with TemporaryDirectory(prefix="detrt-") as folder, ExitStack() as opened:
         for number, (name, make_network) in enumerate(networks.items()):
             lowered, plan = Path(folder, "model.onnx"), Path(folder, f"{number}.engine")
             try:
                 progress(f"Building: {name}")
-                write_network(network := make_network(), lowered)
-                plugin = require_plugin(options.tensorrt_root, progress) if name == PLUGIN else None
+                network = make_network()
+                # The INT8 engine takes the attention's path that `build` would: the plugin, if that could be built.
+                has_plugin = name == PLUGIN or (name == INT8 and PLUGIN in engines)
+                written = network
+                if name == INT8:
+                    quantization, written = network.report.quantization, network.copy()
+                    lower(written, progress, "plugin" if has_plugin else "portable")
+                write_network(written, lowered)
+                plugin = require_plugin(options.tensorrt_root, progress) if has_plugin else None
                 build_engine(runtime, lowered, inputs, batch, plan, progress, plugin=plugin)
                 progress(f"Checking: {name}")
                 engine = Loadable(plan, runtime, plugin)
                 has_fp16 = network.float_precision == "fp16"
-                checks[name] = check(
-                    standard, engine_candidate(engine, inputs, batch, network.accuracy, None, has_fp16=has_fp16)
-                )
+                running = engine_candidate(engine, inputs, batch, network.accuracy, None, has_fp16=has_fp16)
+                checks[name] = check(standard, running)
+                if name == INT8 and checks[name].passed:
+                    own = check(own_graph_standard(network, standard.reference, progress), running)
+                    checks[name] = checks[name] if own.passed else own
                 engines[name] = engine
             except DetrtError as error:
                 failures[name] = error
@@ -116,24 +136,29 @@ def compare(model: Model, options: CompareOptions | None = None, progress: Progr
         f"{name} ran without a CUDA graph: {s.graph_refusal}" for name, s in sessions.items() if s.graph_refusal
     ]
     contenders = side_by_side(failures, checks, timings)
-    precision: Numerics = "int8" if stock.precision == "int8" else options.precision
-    return CompareResult(original.name, str(runtime), precision, batch.opt, contenders, warnings)
+    precision: Numerics = "int8" if stock.precision == "int8" else float_precision(options.precision)
+    return CompareResult(original.name, str(runtime), precision, batch.opt, contenders, warnings, quantization)
 
 
 def contending_networks(
-    stock: Network, samples: Samples, runtime: Runtime, options: CompareOptions, progress: Progress
+    stock: Network,
+    samples: Samples,
+    runtime: Runtime,
+    options: CompareOptions,
+    progress: Progress,
+    budget: Budget | None = None,
 ) -> dict[str, Callable[[], Network]]:
     """Each function makes its network, or raises why it cannot. All get the same treatment for precision."""
     if stock.attention_count:
         raise InputError("the file is swapped already, so it has no stock attention to compare with: use the original")
     swapped = run_passes(stock.copy(), ATTENTION_PASSES, progress)
 
-    def optimize(network: Network, slim: bool) -> Network:
+    def optimize(network: Network, slim: bool, budget: Budget | None = None) -> Network:
         conventions = network.conventions or Conventions()
         feeds = samples.range_feeds(network.inputs, conventions.preprocessing, conventions)
-        return run_passes(network, optimization_passes(slim, options.precision, feeds), progress)
+        return run_passes(network, optimization_passes(slim, options.precision, feeds, budget), progress)
 
-    ours = cache(partial(optimize, swapped, options.slim))
+    ours = cache(lambda: optimize(swapped.copy(), options.slim))
 
     def with_plugin(last_pass: Pass) -> Network:
         if runtime.module == "tensorrt_rtx":
@@ -143,12 +168,13 @@ def contending_networks(
         return run_passes(ours().copy(), [last_pass], progress)
 
     version = "2" if version_numbers(runtime.version) >= _NVIDIA_V3_SINCE else "1"
-    return {
+    networks = {
         STOCK: lambda: optimize(stock.copy(), slim=False),
         NVIDIA: lambda: with_plugin(partial(use_nvidia_plugin, version=version)),
         PORTABLE: lambda: run_passes(ours().copy(), [partial(lower, form="portable")], progress),
         PLUGIN: lambda: with_plugin(partial(lower, form="plugin")),
     }
+    return networks | ({INT8: lambda: optimize(swapped.copy(), options.slim, budget)} if budget else {})
 
 
 def side_by_side(
@@ -164,4 +190,5 @@ def side_by_side(
             name, reason, checks.get(name), timings.get(name), speed_up(name), isinstance(failure, CrashError)
         )
 
-    return [contender(name) for name in (STOCK, NVIDIA, PORTABLE, PLUGIN)]
+    quantized = [INT8] if INT8 in failures or INT8 in checks else []
+    return [contender(name) for name in (STOCK, NVIDIA, PORTABLE, PLUGIN, *quantized)]

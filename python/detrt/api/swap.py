@@ -12,8 +12,9 @@ from detrt.files import staged
 from detrt.graph.compile import ATTENTION_PASSES, optimization_passes, run_passes, write_network
 from detrt.graph.network import Network
 from detrt.graph.passes.lower import lower
-from detrt.graph.report import LeftAlone, Refusal, Translation
+from detrt.graph.report import LeftAlone, Quantization, Refusal, Translation
 from detrt.options import CheckOptions, Numerics, SwapAttention, SwapOptions, validated
+from detrt.parity.budget import loss_budget
 from detrt.parity.samples import image_files, make_samples
 from detrt.progress import Progress, silent
 from detrt.sources.original import open_onnx
@@ -37,6 +38,7 @@ class SwapResult:
     """These say why each rewrite that found a place to apply did not."""
     conventions: Conventions
     translations: list[Translation]
+    quantization: Quantization | None = None
 
 
 @out_of_memory_is_named
@@ -53,7 +55,22 @@ def swap(
     options, model, output = validated(options or SwapOptions()), Path(model), Path(output)
     samples = CheckOptions(images=options.images) if options.images else CheckOptions(samples=_GENERATED_PICTURES)
     original = open_onnx(model, options.model, options.shapes, progress, options.images)
-    with staged([output], [*original.files, *image_files(samples)]) as folder:
+    judging = CheckOptions(
+        images=options.images,
+        samples=options.samples,
+        annotations=options.annotations,
+        match=options.match,
+        max_loss=options.max_loss,
+    )
+    split = None
+    if options.precision == "int8":
+        original, split = original.ready_to_calibrate(judging, progress)
+    if not split and judging != CheckOptions(images=options.images):
+        raise InputError(
+            "--max-loss, --annotations, --match and --samples are for --precision int8, on a model that is not yet "
+            "quantized. To check any other swapped file, use detrt parity"
+        )
+    with staged([output], [*original.files, *image_files(samples), *filter(None, [options.annotations])]) as folder:
         network = original.with_measured_scaling(options.images, progress).network()
         swapped_before = network.attention_count
         run_passes(network, ATTENTION_PASSES, progress)
@@ -62,7 +79,12 @@ def swap(
         # Types that detrt chose on the user's images are not chosen again on generated pictures.
         unchanged = network.attention_count == swapped_before and network.float_precision == options.precision
         precision = None if network.typed and unchanged and not options.images else options.precision
-        passes = optimization_passes(options.slim, precision, _feeds(network, samples))
+        feeds, budget = _feeds(network, samples), None
+        if split:
+            standard = original.standard(judging, progress, split)
+            feeds = standard.reference.samples.smallest_feeds(network.inputs)
+            budget = loss_budget(network, standard, split, judging)
+        passes = optimization_passes(options.slim, precision, feeds, budget)
         run_passes(network, [*passes, partial(lower, form=options.attention)], progress)
         write_network(network, folder / output.name)
     report = network.report
@@ -77,6 +99,7 @@ def swap(
         report.refusals,
         network.conventions or Conventions(),
         report.translations,
+        report.quantization,
     )
 
 

@@ -26,8 +26,8 @@ from detrt.options import (
     MAX_SAMPLES,
     BoxFrame,
     ClassMatch,
+    Numerics,
     Options,
-    Precision,
     Sampling,
 )
 from detrt.shapes import parse_shapes, parse_size
@@ -99,7 +99,9 @@ def shapes(*names: str, help: str) -> Decorator:
 
 
 def precision(default: str) -> Decorator:
-    return click.option("--precision", type=choice(Precision), help=f"[default: {default}]")
+    return click.option(
+        "--precision", type=choice(Numerics), help=f"int8 is calibrated on --images. [default: {default}]"
+    )
 
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document, and all else to stderr.")
@@ -145,14 +147,19 @@ match = click.option(
 samples = click.option(
     "--samples", type=click.IntRange(1, MAX_SAMPLES), help="The most images to check on. [default: 32]"
 )
-check = _together(
-    click.option("--images", type=PATH, help="A folder of images to check on. [default: generated pictures]"),
+loss = _together(
     samples,
     click.option("--annotations", type=PATH, help="COCO annotations of the images, to check the true AP too."),
     match,
     click.option(
-        "--max-loss", type=float, metavar="POINTS", help="The AP that may be lost, of 100. Above 0.5 it accepts a loss."
+        "--max-loss",
+        type=float,
+        metavar="POINTS",
+        help="The AP that may be lost, of 100. Above 0.5 it accepts a loss. [default for int8: 0.5]",
     ),
+)
+check = _together(
+    click.option("--images", type=PATH, help="A folder of images to check on. [default: generated pictures]"), loss
 )
 engine = _together(
     click.option("--allow-host-code", is_flag=True, help="Trust an engine that embeds a plugin library."),

@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING
 from detrt.conventions import SCALINGS, Conventions
 
 if TYPE_CHECKING:
-    from detrt.graph.report import LeftAlone, Translation
+    from detrt.graph.report import LeftAlone, Quantization, Translation
     from detrt.parity.results import Check
 
 NOTHING_SWAPPED = "No attention was swapped, so the model needs no plugin."
+_NAMED_LAYERS = 6
+"""`--json` names all the layers that were kept back."""
 
 
 def assumed(settings: Iterable[str]) -> Iterator[str]:
@@ -64,6 +66,27 @@ def changes(rewrites: Sequence[str], overflowing: Sequence[str]) -> Iterator[str
         yield f"Slimmed: {'; '.join(rewrites)}"
     if overflowing:
         yield f"Kept in FP32, being too large for FP16: {', '.join(overflowing)}"
+
+
+def quantization(chosen: Quantization | None) -> Iterator[str]:
+    if chosen is None:
+        return
+    count, loss = len(chosen.layers), chosen.loss
+    if count:
+        yield (
+            f"INT8: {count} of {count + len(chosen.kept_back)} convolutions, with {chosen.share_of_convolutions:.0%} "
+            f"of their multiply-adds and {chosen.share_of_all:.0%} of the model's"
+        )
+        saved = chosen.estimated_microseconds_saved / 1000
+        yield f"  By estimate, that saves {saved:.2f} ms an image on {chosen.estimated_for}"
+    else:
+        yield "INT8: no convolution both saves time and keeps the loss within its limit, so the model is FP16"
+    yield f"  Calibrated on {chosen.calibration_images} images. On {loss.images} others it has {loss}"
+    yield from (f"  {_sentence(doubt)}" for doubt in loss.doubts)
+    for reason in dict.fromkeys(layer.reason for layer in chosen.kept_back):
+        names = [layer.node for layer in chosen.kept_back if layer.reason == reason]
+        more = f" and {len(names) - _NAMED_LAYERS} more" if len(names) > _NAMED_LAYERS else ""
+        yield f"  Kept back, because {reason}: {', '.join(names[:_NAMED_LAYERS])}{more}"
 
 
 def check(result: Check) -> Iterator[str]:

@@ -75,7 +75,7 @@ class Dataset:
         """Return the data set of these images alone. Their numbers are in rising order."""
         objects = self.truth.objects[np.isin(self.truth.objects[:, 0], images)]
         if objects[:, 7].all():
-            raise InputError(f"the {len(images)} images that --samples leaves have no objects to find")
+            raise InputError(f"the {len(images)} images that are left to score on have no objects to find")
         objects[:, 0] = np.searchsorted(images, objects[:, 0])
         files, sizes = [self.files[i] for i in images], [self.sizes[i] for i in images]
         return Dataset(files, sizes, replace(self.truth, objects=objects))

@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 from detrt.conventions import Conventions
 from detrt.errors import InputError, first_line
 from detrt.files import GIB, MIB, check_file, read_settings
-from detrt.graph.report import LeftAlone, Refusal, Source
+from detrt.graph.report import LeftAlone, Quantization, Refusal, Source
 from detrt.options import Numerics, Precision
 from detrt.parity.results import Check
 from detrt.shapes import BatchRange
@@ -32,6 +32,17 @@ class AttentionPath:
     """This must be loaded before the engine, unless it is embedded."""
     embedded: bool = False
     """The engine holds the library, and so runs host code when it is loaded."""
+
+
+@dataclass(frozen=True)
+class Int8Speed:
+    """An INT8 engine's median GPU time in milliseconds, and that of the same graph in FP16, timed in turns."""
+
+    batch: int
+    int8: float | None
+    fp16: float | None
+    warnings: list[str]
+    """These say why the times are unsteady, or why there are none."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +75,10 @@ class Manifest:
     """This is the graph's check, if the engine has one of its own."""
     refusals: list[Refusal] = field(default_factory=list)
     """These say why each rewrite that found a place to apply did not."""
+    quantization: Quantization | None = None
+    own_graph_check: Check | None = None
+    """This compares a quantized engine with the graph that it was built from, if a GPU could run it."""
+    int8_speed: Int8Speed | None = None
 
 
 _MANIFEST = TypeAdapter(Manifest)

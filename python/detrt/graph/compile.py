@@ -11,9 +11,10 @@ from detrt.graph.passes.attention.swap import swap_attention
 from detrt.graph.passes.foreign.translation import translate_foreign_nodes
 from detrt.graph.passes.precision import choose_types
 from detrt.graph.passes.preparation import narrow_sampling_grids, refuse_onnx_runtime_operators
+from detrt.graph.passes.quantize.quantization import Budget, quantize
 from detrt.graph.passes.rewrites.rules import rewrite_graph
 from detrt.graph.passes.sequences import replace_sequences
-from detrt.options import Precision
+from detrt.options import Numerics, Precision, float_precision
 from detrt.progress import Progress, silent
 from detrt.tensors import Arrays
 
@@ -42,15 +43,26 @@ def write_network(network: Network, path: Path) -> None:
     onnx_file.save(network.to_onnx(), path)
 
 
-def optimization_passes(slim: bool, precision: Precision | None, feeds: Iterable[Arrays]) -> list[Pass]:
+def optimization_passes(
+    slim: bool, precision: Numerics | None, feeds: Iterable[Arrays], budget: Budget | None = None
+) -> list[Pass]:
     """List the passes that follow `ATTENTION_PASSES`. With no precision, the types stay as they are.
 
-    FP16 is tried on the `feeds`, to find the tensors that would overflow.
+    FP16 is tried on the `feeds`, to find the tensors that would overflow. INT8 takes a `budget`, unless the graph is
+    quantized already.
     """
     passes: list[Pass] = [replace_sequences, rewrite_graph] if slim else [replace_sequences]
-    if precision:
-        passes.append(partial(choose_types, precision=precision, feeds=feeds))
+    if budget:
+        passes.append(partial(quantize, budget=budget, overflow_feeds=feeds))
+    elif precision:
+        passes.append(partial(_choose_types, precision=float_precision(precision), feeds=feeds))
     return passes
+
+
+def _choose_types(network: Network, progress: Progress, precision: Precision, feeds: Iterable[Arrays]) -> None:
+    """A graph that detrt quantized keeps the types with which its loss was judged, unless others are asked for."""
+    if not (network.report.quantization and network.float_precision == precision):
+        choose_types(network, progress, precision, feeds)
 
 
 def run_passes(network: Network, passes: Iterable[Pass], progress: Progress = silent) -> Network:

@@ -45,6 +45,53 @@ class Translation:
     checked_against: str = "the operator's definition in standard ONNX operators, and not its maker's plugin"
 
 
+@dataclass(frozen=True)
+class KeptBack:
+    """A convolution that is not in INT8."""
+
+    node: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class MeasuredLoss:
+    """The AP points, of 100, that a quantized graph loses on images that calibration did not see."""
+
+    points: float
+    standard_error: float
+    """This is that of the estimate, from how much it differs among the images."""
+    limit: float
+    annotations: str | None
+    """The loss is of true AP on these annotations. Without any, it is estimated from the original's detections."""
+    images: int
+    keeps_budget: bool
+    """Whether the graph passed its check, with a standard error to spare."""
+    doubts: list[str]
+    """These say why that check failed or was inconclusive."""
+
+    def __str__(self) -> str:
+        kind = "of true AP" if self.annotations else "of AP by estimate"
+        return f"a loss of {self.points:.2f} +/- {self.standard_error:.2f} points {kind} (limit {self.limit:g})"
+
+
+@dataclass(frozen=True)
+class Quantization:
+    """What `--precision int8` chose."""
+
+    layers: list[str]
+    """These convolutions are in INT8."""
+    kept_back: list[KeptBack]
+    share_of_convolutions: float
+    """This is their share of the convolutions' multiply-adds, from 0 to 1."""
+    share_of_all: float
+    """This counts the matmuls' too."""
+    estimated_for: str
+    estimated_microseconds_saved: float
+    """This is for one image on the GPU that `estimated_for` names. It comes from a model, and was not timed."""
+    calibration_images: int
+    loss: MeasuredLoss
+
+
 @dataclass
 class Report:
     source: Source | None = None
@@ -55,6 +102,7 @@ class Report:
     overflowing: list[str] = field(default_factory=list)
     """These tensors stay FP32 because they are too large for FP16."""
     translations: list[Translation] = field(default_factory=list)
+    quantization: Quantization | None = None
 
     def count(self, change: str, times: int = 1) -> None:
         if times:

@@ -13,6 +13,7 @@ from detrt.errors import InputError
 from detrt.files import readable
 from detrt.options import CheckOptions
 from detrt.parity.candidate import Candidate
+from detrt.parity.image_split import ImageSplit
 from detrt.parity.results import Scoring
 from detrt.parity.runner import Runner, quiet_polygraphy
 from detrt.progress import Progress
@@ -22,12 +23,24 @@ from detrt.tensors import smallest_batch
 class AnnotatedImages:
     """Making it reads the annotations and scores the original, so that a fault in them shows before the build."""
 
-    def __init__(self, original: Runner, conventions: Conventions, options: CheckOptions, progress: Progress) -> None:
+    def __init__(
+        self,
+        original: Runner,
+        conventions: Conventions,
+        options: CheckOptions,
+        progress: Progress,
+        split: ImageSplit | None = None,
+    ) -> None:
+        """With a `split`, the images that calibration sees are left out."""
         if options.annotations is None or options.images is None:
             raise InputError("--annotations needs --images, the folder of the annotated images")
         conventions.require_known("--annotations")
         self._name, self._conventions, self._progress = readable(options.annotations), conventions, progress
         self._dataset = open_dataset(options.annotations, options.images, progress)
+        if split:
+            if not (unseen := split.unseen(self._dataset.files)):
+                raise InputError(f"calibration takes all the images of {options.annotations}: annotate more of them")
+            self._dataset = self._dataset.subset(unseen)
         if options.samples:
             self._dataset = self._dataset.subset(spread(range(len(self._dataset.files)), options.samples))
         with _pipeline(original, smallest_batch(original.inputs), conventions) as pipeline:

@@ -41,12 +41,21 @@ class Standard:
     """This gives the original's graph, which helps to explain a failure."""
     annotated: AnnotatedImages | None = None
     max_loss: float | None = None
+    is_own_graph: bool = False
+    """Whether the reference is the very graph that the candidate was built from, so that no loss is by design."""
 
 
 def check(standard: Standard, candidate: Candidate, progress: Progress = silent) -> Check:
     reference = standard.reference
     noise = _noise(reference, candidate, progress)
-    gate = Gate(candidate.precision, noise, Names.of(reference), standard.max_loss)
+    gate = Gate(
+        candidate.precision,
+        noise,
+        Names.of(reference),
+        standard.max_loss,
+        standard.is_own_graph,
+        reference.conventions.scores,
+    )
     comparer = Comparer(reference, candidate.signature)
     count = len(reference.samples)
     if candidate.graph:
@@ -152,6 +161,8 @@ def _diagnose(standard: Standard, candidate: Candidate, comparer: Comparer, deci
     remedies = list(candidate.remedies)
     if decision.loss and not measures:
         sentences.append("No error is over its own limit.")
+    elif standard.is_own_graph:
+        sentences.append("Its graph does not have these errors, so TensorRT is the cause.")
     elif candidate.graph is None:
         sentences.append("If detrt parity passes the swapped ONNX file, TensorRT is the cause.")
     elif candidate.find_culprit and (
@@ -163,6 +174,6 @@ def _diagnose(standard: Standard, candidate: Candidate, comparer: Comparer, deci
         sentences.append("See that both sides come from the same weights.")
     if remedies:
         sentences.append(f"Try to make it with {', or with '.join(remedies)}.")
-    if decision.could_be_accepted and decision.loss and standard.max_loss is None:
+    if decision.could_be_accepted and decision.loss and standard.max_loss is None and not standard.is_own_graph:
         sentences.append("If you know of this loss and accept it, allow it with --max-loss POINTS.")
     return " ".join(sentences) or "Compare the two models' inputs and outputs with detrt inspect."

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from detrt.conventions import Scores
 from detrt.options import Numerics
 from detrt.parity import limits
 from detrt.parity.evidence import BOXES, SCORES, Evidence, Slot
 from detrt.parity.groups import NUMBERS, Names
-from detrt.parity.loss_estimate import estimate_loss
+from detrt.parity.loss_estimate import estimate_loss, standard_error
 from detrt.parity.results import Count, ElementError, Loss, Scoring
 from detrt.parity.rule import Ruling, judge_detections, judge_elements, judge_slots
 from detrt.parity.tally import Excess
@@ -42,11 +43,14 @@ class Gate:
     """This compares the original with its dithered self."""
     names: Names = NUMBERS
     max_loss: float | None = None
+    is_own_graph: bool = False
+    """Whether the candidate is compared with the graph that it was built from, which is quantized just as it is."""
+    scores: Scores = "sigmoid"
 
     @property
     def accepts_loss(self) -> bool:
         """Errors in boxes and scores are accepted for a quantized candidate, or under a limit above the default."""
-        return self.precision == "int8" or (self.max_loss or 0) > limits.DEFAULT_LOSS
+        return (self.precision == "int8" and not self.is_own_graph) or (self.max_loss or 0) > limits.DEFAULT_LOSS
 
     def decide(self, rounds: Sequence[Evidence], scoring: Scoring | None = None) -> Decision:
         """The first round is the one at the usual batch size, which is also the size that the `scoring` ran at."""
@@ -87,12 +91,13 @@ class Gate:
         # A round with only some of the images gives too rough an estimate. It is held to the first round instead.
         counts = [len({slot.image for slot in evidence.slots}) for evidence in rounds]
         tables = [evidence.detections for evidence, count in zip(rounds, counts, strict=True) if count >= counts[0]]
-        estimated = max(estimate_loss(table) for table in tables if table)
+        estimated = max(estimate_loss(table, self.scores) for table in tables if table)
         errors = [self._words(excess, rounds) for excess in excesses if excess.count.measure in (BOXES, SCORES)]
         limit = self.max_loss
         if limit is None and (scoring or (self.accepts_loss and errors)):
             limit = limits.DEFAULT_LOSS
-        loss = Loss(estimated, scoring, self.max_loss, limit, accepted=[])
+        error = standard_error(rounds[0].detections, self.scores) if self.precision == "int8" else None
+        loss = Loss(estimated, scoring, self.max_loss, limit, accepted=[], standard_error=error)
         if self.accepts_loss and limit is not None and loss.points <= limit:
             return replace(loss, accepted=errors[:_MOST_COUNTS])
         return loss

@@ -8,8 +8,9 @@ lies near the detection's, the nearer the higher the score. The estimate is the 
 import numpy as np
 from scipy.special import expit, logit
 
+from detrt.conventions import Scores
 from detrt.parity.evidence import DetectionErrors
-from detrt.parity.pairing import Floats, Indices, iou
+from detrt.parity.pairing import Floats, Indices, Pairs, iou
 
 _IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
 _SHARPNESS = 2.0
@@ -18,11 +19,26 @@ _LEAST_SPREAD, _SPREAD = 0.008, 0.12
 """Each edge of the true box is off by a share of its side, with the deviation `least + spread * (1 - score)`."""
 _DRAWS = 16
 _LEAST_CHANCE = 1e-3
+LEAST_SCORE = float(expit(logit(_LEAST_CHANCE) / _SHARPNESS))
+"""A detection that scores less is never taken for an object."""
+_FOLDS = 8
 
 
-def estimate_loss(table: DetectionErrors) -> float:
-    """Return the loss in points of 100."""
-    pairs = table.pairs
+def estimate_loss(table: DetectionErrors, scores: Scores = "sigmoid") -> float:
+    """Return the loss in points of 100. The `scores` are the kind that the original gives."""
+    return max(0.0, _difference(table.pairs, scores))
+
+
+def standard_error(table: DetectionErrors, scores: Scores = "sigmoid") -> float:
+    """Return about how far the estimate would be off on other images, by leaving out each part of these in turn."""
+    images = table.slots[:, 0]
+    # An image's views are neighbours, and so fall into the same part.
+    parts = [part for part in np.array_split(np.unique(images), _FOLDS) if len(part)]
+    losses = [_difference(table.pairs.rows(~np.isin(images, part)), scores) for part in parts]
+    return float(np.std(losses) * np.sqrt(len(parts) - 1))
+
+
+def _difference(pairs: Pairs, kind: Scores) -> float:
     chances = expit(_SHARPNESS * logit(pairs.expected_score.clip(1e-9, 1 - 1e-9)))
     real = np.flatnonzero(chances > _LEAST_CHANCE)
     truths = _plausible_boxes(pairs.expected_box[real], pairs.expected_score[real])
@@ -38,7 +54,7 @@ def estimate_loss(table: DetectionErrors) -> float:
         listed = scores > 0
         sums = _precision_sums(labels[listed], scores[listed], hits[listed], len(classes))
         mean_aps.append(np.average(sums / np.maximum(objects, _LEAST_CHANCE), weights=weights))
-    return max(0.0, float(100 * (mean_aps[0] - mean_aps[1])))
+    return float(100 * (mean_aps[0] - mean_aps[1]))
 
 
 def _plausible_boxes(boxes: Floats, scores: Floats) -> Floats:

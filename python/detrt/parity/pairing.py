@@ -42,6 +42,9 @@ class Pairs:
     def __len__(self) -> int:
         return len(self.label)
 
+    def rows(self, kept: NDArray[np.bool_]) -> "Pairs":
+        return Pairs(*(getattr(self, column.name)[kept] for column in fields(Pairs)))
+
     @property
     def is_paired(self) -> NDArray[np.bool_]:
         return (self.expected_row >= 0) & (self.actual_row >= 0)

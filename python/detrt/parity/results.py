@@ -73,6 +73,8 @@ class Loss:
     """This is the limit that was applied. It is None where the errors alone decide."""
     accepted: list[str]
     """These errors are over their limits, and do not fail the check because the loss is within its own."""
+    standard_error: float | None = None
+    """This is that of the estimate. It is worked out for a quantized candidate alone."""
 
     @property
     def points(self) -> float:

@@ -144,12 +144,19 @@ class Samples:
 
 
 def make_samples(
-    inputs: Mapping[str, TensorSpec], preprocessing: Preprocessing, options: CheckOptions, views: int | None = None
+    inputs: Mapping[str, TensorSpec],
+    preprocessing: Preprocessing,
+    options: CheckOptions,
+    views: int | None = None,
+    files: Sequence[Path] = (),
 ) -> Samples:
-    """Every dimension of the `inputs` but the batch is fixed. By default, small inputs get several `views`."""
+    """Every dimension of the `inputs` but the batch is fixed. By default, small inputs get several `views`.
+
+    If `files` are given, they are the ones to take of the options' images.
+    """
     rng, elements = np.random.default_rng(_SEED), elements_per_image(inputs)
     count = options.samples or (_LARGE_GENERATED_COUNT if is_large(inputs) and not options.images else DEFAULT_COUNT)
-    files = spread(image_files(options), count)
+    files = files or spread(image_files(options), count)
     views = (views or view_count(len(files), elements)) if files else 1
     count = len(files) * views or count
     if count * elements > MAX_ELEMENTS:

@@ -1,6 +1,6 @@
 """Opening a MODEL as the original that everything made from it is checked against."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,6 +18,7 @@ from detrt.options import CheckOptions, ModelOptions, ParityOptions
 from detrt.parity.annotated import AnnotatedImages
 from detrt.parity.check import Standard
 from detrt.parity.graph_runner import GraphRunner
+from detrt.parity.image_split import ImageSplit, split_images
 from detrt.parity.reference import Reference, record_outputs
 from detrt.parity.runner import Runner
 from detrt.parity.samples import make_samples
@@ -49,6 +50,7 @@ class Original:
     """Whether it has already been through detrt's passes, and so is not the true original."""
     source: Source | None = None
     """This is the model that it was made from, if it is a graph that `build` kept."""
+    is_quantized: bool = False
 
     def network(self) -> Network:
         """Return a network that the caller may edit."""
@@ -69,8 +71,23 @@ class Original:
                 ),
             )
 
-    def record(self, options: CheckOptions, progress: Progress, views: int | None = None) -> Reference:
-        samples = make_samples(self.inputs, self.conventions.preprocessing, options, views)
+    def ready_to_calibrate(self, options: CheckOptions, progress: Progress) -> tuple["Original", ImageSplit | None]:
+        """Part the images for INT8, and settle the conventions that its ranges and its loss depend on.
+
+        A model that is quantized already keeps its scales, and gets no split.
+        """
+        if self.is_quantized:
+            progress("The model is quantized already, so it is not calibrated again")
+            return self, None
+        split = split_images(options, self.conventions.preprocessing.bits)
+        original = self.with_measured_scaling(options.images, progress, is_needed=True)
+        original.conventions.require_known("--precision int8")
+        return original, split
+
+    def record(
+        self, options: CheckOptions, progress: Progress, views: int | None = None, files: Sequence[Path] = ()
+    ) -> Reference:
+        samples = make_samples(self.inputs, self.conventions.preprocessing, options, views, files)
         signature = self.conventions.signature
         return Reference(
             f"{self.name} in {self.runner.name}",
@@ -82,10 +99,13 @@ class Original:
             record_outputs(self.dithered, samples, "Measuring rounding noise", progress, signature),
         )
 
-    def standard(self, options: CheckOptions, progress: Progress) -> Standard:
-        """Run it on the check's images, and on the annotated ones if there are any."""
-        annotated = AnnotatedImages(self.runner, self.conventions, options, progress) if options.annotations else None
-        return Standard(self.record(options, progress), self.network, annotated, options.max_loss)
+    def standard(self, options: CheckOptions, progress: Progress, split: ImageSplit | None = None) -> Standard:
+        """Run it on the check's images, and on any annotated ones. With a `split`, calibration sees none of them."""
+        annotated = (
+            AnnotatedImages(self.runner, self.conventions, options, progress, split) if options.annotations else None
+        )
+        reference = self.record(options, progress, files=split.judged if split else ())
+        return Standard(reference, self.network, annotated, options.max_loss)
 
 
 def open_original(
@@ -147,4 +167,5 @@ def open_onnx(path: Path, options: ModelOptions, shapes: Shapes, progress: Progr
         network.copy,
         network.compiled,
         source,
+        network.precision == "int8",
     )

@@ -16,6 +16,7 @@ from detrt.options import BuildAttention
 
 if TYPE_CHECKING:
     from detrt.api.build import BuildResult
+    from detrt.engine.manifest import Int8Speed
 
 
 @click.command()
@@ -62,11 +63,16 @@ def _report(result: BuildResult) -> Iterator[str]:
     if manifest.left_alone:
         yield "GridSample stays in those layers. Some TensorRT releases get it wrong; only a check on a GPU shows that."
     yield from reports.changes(manifest.rewrites, manifest.overflowing)
+    yield from reports.quantization(manifest.quantization)
     yield from reports.conventions(manifest.description)
     yield from reports.assumed(manifest.source.assumed)
     if graph := manifest.graph_check:
         yield f"The graph was checked first, in {graph.where}: {graph.verdict}"
+    if own := manifest.own_graph_check:
+        yield f"The engine was compared with {own.against}: {own.verdict}"
     yield from reports.check(manifest.check)
+    if manifest.precision == "int8" and manifest.quantization:
+        yield from _speed(manifest.int8_speed)
     if manifest.check.checked == "graph":
         yield "The engine itself has NOT run: this machine has no GPU that can run it."
     yield from (f"To load it in {tool}:\n  {command}" for tool, command in result.commands.items())
@@ -75,3 +81,15 @@ def _report(result: BuildResult) -> Iterator[str]:
         yield "For a Jetson or a datacenter GPU, copy the ONNX file and the reference data there, and run:"
         name = result.engine.name
         yield f"  {rebuild_command(Path(name), manifest, manifest.batch, Path(name.replace('.rtx.', '.')))}"
+
+
+def _speed(speed: Int8Speed | None) -> Iterator[str]:
+    if speed is None or not (speed.int8 and speed.fp16):
+        yield "INT8 was NOT timed, and it can be slower than FP16. A build on the GPU that will run it times both."
+    else:
+        times = f"{speed.int8:.3f} ms against {speed.fp16:.3f} ms at batch {speed.batch}"
+        if speed.int8 < speed.fp16:
+            yield f"INT8 won on this GPU: it is {speed.fp16 / speed.int8:.2f} times as fast as FP16, {times}."
+        else:
+            yield f"FP16 won on this GPU: INT8 takes {times}. Build the original model with --precision fp16."
+    yield from (f"Warning: {warning}" for warning in (speed.warnings if speed else []))

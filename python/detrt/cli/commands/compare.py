@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import detrt
-from detrt.cli import options
+from detrt.cli import options, reports
 from detrt.cli.output import run
 from detrt.cli.tables import table
 
@@ -50,6 +50,7 @@ def report(result: CompareResult) -> Iterator[str]:
         rows.append([path.name, *times, f"{path.timing.images_per_second:.1f}", speed_up, verdict])
         notes += [f"{path.name} disagrees with {path.check.against}: {problem}" for problem in path.check.problems()]
     yield from table(rows)
+    yield from reports.quantization(result.quantization)
     yield from notes
     yield from dict.fromkeys(line for path in result.contenders if path.check for line in path.check.shortfalls)
     yield from (f"Warning: {warning}" for warning in result.warnings)

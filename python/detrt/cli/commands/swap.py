@@ -30,8 +30,11 @@ if TYPE_CHECKING:
 @options.shapes("--shapes", help="Sizes for free dimensions, as in images:1x3x640x640.")
 @options.slim
 @click.option(
-    "--images", type=options.PATH, help="Images that show the scaling and FP16 overflow. [default: generated]"
+    "--images",
+    type=options.PATH,
+    help="Images that show the scaling, FP16 overflow and INT8 ranges. [default: generated]",
 )
+@options.loss
 @options.size
 @options.conventions
 @options.as_json
@@ -55,4 +58,5 @@ def _report(result: SwapResult) -> Iterator[str]:
     yield from reports.translated(result.translations)
     yield from reports.left_alone(result.left_alone)
     yield from reports.changes(result.rewrites, result.overflowing)
+    yield from reports.quantization(result.quantization)
     yield from reports.conventions(result.conventions)

@@ -20,7 +20,7 @@ from detrt.graph.passes.quantize.layers import is_plain_convolution
 
 _Ids = NDArray[np.intp]
 
-_STRENGTH = 0.5
+_STRENGTH = 0.75
 """At 1 the activations' ranges would become equal, and at 0 those of the weights that read them."""
 _LARGEST_FACTOR = 32.0
 """A channel that the calibration images hardly use may be larger on others, so it is not raised further."""
@@ -87,7 +87,9 @@ class _Channels:
             if any(tensor.values.any() for position, tensor in others if position == 2):
                 return False
         elif not (
-            node.op in _CHANNELWISE_OPS | {"Add"} or (node.op == "Split" and on_channels) or (node.op == "Mul" and others)
+            node.op in _CHANNELWISE_OPS | {"Add"}
+            or (node.op == "Split" and on_channels)
+            or (node.op == "Mul" and others)
         ):
             return False
         if any(len(source) != len(results) for source in sources):

@@ -46,7 +46,7 @@ class Layer:
 def name_nodes(network: Network) -> None:
     """Give each node a name of its own, which ONNX does not ask for."""
     taken: set[str] = set()
-    with network.edit(keeps_shapes=True) as editor:
+    with network.edit() as editor:
         for node in network.graph.nodes:
             if not node.name or node.name in taken:
                 node.name = editor.name(node.op)
@@ -60,7 +60,11 @@ def nodes_by_name(graph: gs.Graph) -> dict[str, gs.Node]:
 def is_plain_convolution(node: gs.Node) -> bool:
     """Tell whether a node is a 2D convolution with constant FP32 weights."""
     weights = node.inputs[1:]
-    return node.op == "Conv" and all(is_constant(t) and t.dtype == np.float32 for t in weights) and weights[0].values.ndim == 4
+    return (
+        node.op == "Conv"
+        and all(is_constant(t) and t.dtype == np.float32 for t in weights)
+        and weights[0].values.ndim == 4
+    )
 
 
 def copied_inputs(node: gs.Node) -> list[gs.Tensor]:

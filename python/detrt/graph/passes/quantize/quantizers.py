@@ -42,6 +42,15 @@ class Quantizers:
         return network
 
 
+def remove_quantizers(network: Network) -> Network:
+    """Take out the pairs that `Quantizers.write` put in, and return the network. The weights stay rounded."""
+    with network.edit(keeps_shapes=True) as editor:
+        for node in network.graph.nodes:
+            if node.op == "DequantizeLinear":
+                editor.replace(node.outputs[0], node.i().inputs[0])
+    return network
+
+
 def _add_pair(editor: Editor, tensor: gs.Tensor, scale: Values, **attrs: int) -> gs.Variable:
     """The zero point is written out, since ONNX would otherwise take the result to be unsigned."""
     grid = [editor.constant(scale.astype(tensor.dtype)), editor.constant(np.zeros(scale.shape, np.int8))]

@@ -43,6 +43,8 @@ class Savings:
 
         Each layer and each conversion is a variable of 0 or 1 in an integer program.
         """
+        if not self.layers:
+            return frozenset()
         columns = {name: column for column, name in enumerate(self.layers)}
         costs = [-saved for saved in self.layers.values()] + [cost.microseconds for cost in self.conversions]
         pairs = [

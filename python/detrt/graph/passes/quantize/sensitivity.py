@@ -46,4 +46,6 @@ def feature_tensors(network: Network, layers: Sequence[Layer]) -> list[str]:
 
 
 def _error(expected: Values, actual: Values) -> float:
-    return float(np.square(actual - expected).mean() / max(expected.var((0, 2, 3)).mean(), 1e-30))
+    """Each pixel is measured against its own size, as a norm sees it. A few huge ones would otherwise decide."""
+    errors = np.square(actual - expected).sum(1)
+    return float((errors / (np.square(expected).sum(1) + errors).clip(1e-30)).mean())

@@ -1,0 +1,111 @@
+"""The pass that writes INT8 into as many convolutions as pay, within a loss of AP."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from detrt.detection.counting import counted, spread
+from detrt.graph.analysis.multiply_adds import node_multiply_adds
+from detrt.graph.conversion import at_opset
+from detrt.graph.network import Network
+from detrt.graph.nodes import CONVOLUTION_OPS
+from detrt.graph.passes.precision import choose_types
+from detrt.graph.passes.quantize.calibration import Values, calibrate
+from detrt.graph.passes.quantize.equalization import equalize
+from detrt.graph.passes.quantize.layers import Layer, find_layers, name_nodes, nodes_by_name, scale_groups
+from detrt.graph.passes.quantize.quantizers import FP16_SCALES_OPSET, Quantizers
+from detrt.graph.passes.quantize.savings import GPU, estimate_savings
+from detrt.graph.passes.quantize.scales import least_error_scale
+from detrt.graph.passes.quantize.search import search
+from detrt.graph.passes.quantize.sensitivity import measure_damages
+from detrt.graph.passes.quantize.weights import round_weights
+from detrt.graph.passes.rewrites.constant_folding import FoldConstants
+from detrt.graph.report import KeptBack, MeasuredLoss, Quantization
+from detrt.graph.rule import apply_rule
+from detrt.progress import Progress, silent
+from detrt.tensors import Arrays
+
+_SENSITIVITY_WORK = 3e12
+"""Measuring the layers' sensitivity takes about this many multiply-adds, which decides on how many images it runs."""
+_FEWEST_PROBES, _MOST_PROBES = 2, 8
+
+TOO_SENSITIVE = "it costs too much accuracy for the time that it saves"
+SAVES_NOTHING = "it saves less time than its conversions cost"
+UNSUPPORTED = "it is not a 2D convolution of the image with constant weights"
+
+
+@dataclass(frozen=True)
+class Budget:
+    """The images to calibrate on, and a way to find the loss on others."""
+
+    feeds: Sequence[Arrays]
+    image_count: int
+    judge: Callable[[Network, Progress], MeasuredLoss]
+
+
+def quantize(network: Network, progress: Progress, budget: Budget, overflow_feeds: Iterable[Arrays]) -> None:
+    """Calibrate in FP32, choose the FP16 types, and write the Q/DQ nodes that the budget allows.
+
+    The nodes are written last, so that each takes its reader's type, and each trial is the very graph that is kept.
+    """
+    _prepare(network)
+    layers = find_layers(network)
+    work = {node.name: node_multiply_adds(node, network.shapes) for node in network.graph.nodes}
+    convolutions = {node.name: work[node.name] for node in network.graph.nodes if node.op in CONVOLUTION_OPS}
+    quantizers, damages = Quantizers({}, {}), {}
+    if layers:
+        quantizers = make_quantizers(network, layers, budget.feeds, progress)
+        affordable = int(_SENSITIVITY_WORK / (len(layers) * sum(convolutions.values())))
+        probes = spread(budget.feeds, min(max(affordable, _FEWEST_PROBES), _MOST_PROBES))
+        damages = measure_damages(network, layers, quantizers, probes, progress)
+    savings = estimate_savings(network, layers)
+    choose_types(network, progress, "fp16", overflow_feeds)
+
+    def write(target: Network, chosen: frozenset[str]) -> Network:
+        return quantizers.write(target, [layer for layer in layers if layer.name in chosen])
+
+    def judge(chosen: frozenset[str]) -> MeasuredLoss:
+        title = f"Trying INT8 in {len(chosen)} of {len(convolutions)} convolutions"
+        loss = budget.judge(write(network.copy(), chosen), lambda step: progress(f"{title}: {step}"))
+        progress(f"{title}: {loss}")
+        return loss
+
+    best = search(savings, damages, judge)
+    write(network, best.layers)
+    reasons = dict.fromkeys(damages, SAVES_NOTHING) | dict.fromkeys(savings.best_layers(damages), TOO_SENSITIVE)
+    network.report.quantization = Quantization(
+        layers=[name for name in convolutions if name in best.layers],
+        kept_back=[KeptBack(name, reasons.get(name, UNSUPPORTED)) for name in convolutions if name not in best.layers],
+        share_of_convolutions=_share(best.layers, convolutions),
+        share_of_all=_share(best.layers, work),
+        estimated_for=GPU,
+        estimated_microseconds_saved=savings.microseconds(best.layers),
+        calibration_images=budget.image_count,
+        loss=best.loss,
+    )
+
+
+def _prepare(network: Network) -> None:
+    """Make the graph FP32, with constant weights, named nodes, and an opset that allows FP16 scales."""
+    choose_types(network, silent, "fp32", [])
+    apply_rule(FoldConstants(), network)
+    if network.graph.opset < FP16_SCALES_OPSET:
+        # The file's own definitions of detrt's nodes are of the old opset, and are written anew.
+        network.graph, network.functions = at_opset(network.graph, FP16_SCALES_OPSET, "INT8"), []
+    name_nodes(network)
+
+
+def make_quantizers(network: Network, layers: list[Layer], feeds: Sequence[Arrays], progress: Progress) -> Quantizers:
+    """This also equalizes the network's channels, which leaves its results as they are."""
+    calibration, groups = calibrate(network, layers, feeds, progress), scale_groups(network.graph, layers)
+    equalize(network, groups, calibration)
+    scales, weights, nodes = dict[str, Values](), {}, nodes_by_name(network.graph)
+    for group in counted(groups, len(groups), "Choosing the ranges", progress):
+        scales |= dict.fromkeys(group, least_error_scale([calibration.tensors[name] for name in group]))
+    for layer in counted(layers, len(layers), "Rounding the weights", progress):
+        windows = calibration.windows.pop(layer.name)
+        weights[layer.name] = round_weights(nodes[layer.name], windows, scales[layer.sites[0].tensor])
+    return Quantizers(scales, weights)
+
+
+def _share(chosen: frozenset[str], work: Mapping[str, int]) -> float:
+    return sum(work[name] for name in chosen) / max(sum(work.values()), 1)
