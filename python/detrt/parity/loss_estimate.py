@@ -17,10 +17,15 @@ _SHARPNESS = 2.0
 """The logit of the chance that a detection is real is its score's logit times this."""
 _LEAST_SPREAD, _SPREAD = 0.008, 0.12
 """Each edge of the true box is off by a share of its side, with the deviation `least + spread * (1 - score)`."""
+_SOFTMAX_SLOPE, _SOFTMAX_SHIFT = 0.44, -1.1
+"""A softmax head is far surer than it should be: half of DETR's detections that score 0.92 are real.
+
+These turn its logit into the one that a sigmoid head would give. They were fitted to its hits on 50 photographs.
+"""
 _DRAWS = 16
 _LEAST_CHANCE = 1e-3
 LEAST_SCORE = float(expit(logit(_LEAST_CHANCE) / _SHARPNESS))
-"""A detection that scores less is never taken for an object."""
+"""A detection that scores less is hardly ever taken for an object."""
 _FOLDS = 8
 
 
@@ -39,9 +44,12 @@ def standard_error(table: DetectionErrors, scores: Scores = "sigmoid") -> float:
 
 
 def _difference(pairs: Pairs, kind: Scores) -> float:
-    chances = expit(_SHARPNESS * logit(pairs.expected_score.clip(1e-9, 1 - 1e-9)))
+    logits = logit(pairs.expected_score.clip(1e-9, 1 - 1e-9))
+    if kind == "softmax":
+        logits = _SOFTMAX_SLOPE * logits + _SOFTMAX_SHIFT
+    chances = expit(_SHARPNESS * logits)
     real = np.flatnonzero(chances > _LEAST_CHANCE)
-    truths = _plausible_boxes(pairs.expected_box[real], pairs.expected_score[real])
+    truths = _plausible_boxes(pairs.expected_box[real], expit(logits[real]))
     classes, labels = np.unique(pairs.label, return_inverse=True)
     objects = np.bincount(labels[real], chances[real], len(classes))
     if not objects.any():
