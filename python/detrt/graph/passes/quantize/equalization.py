@@ -4,7 +4,7 @@ A weak channel is multiplied by a factor in the convolutions that write it, and 
 That changes no result as long as only operators lie between them for which `f(factor * x) = factor * f(x)`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import onnx_graphsurgeon as gs
@@ -24,6 +24,9 @@ _STRENGTH = 0.75
 """At 1 the activations' ranges would become equal, and at 0 those of the weights that read them."""
 _LARGEST_FACTOR = 32.0
 """A channel that the calibration images hardly use may be larger on others, so it is not raised further."""
+_COMMON = 0.05
+_FEWEST_STEPS = 2
+"""A floor that is nearer to zero than this would take too large a stretch."""
 _CHANNELWISE_OPS = frozenset({"AveragePool", "GlobalAveragePool", "Identity", "LeakyRelu", "MaxPool", "Relu", "Resize"})
 
 
@@ -37,10 +40,15 @@ class _Channels:
         self._links: list[tuple[_Ids, _Ids]] = [(np.zeros(1, np.intp), np.zeros(1, np.intp))]
         self.shifts: list[tuple[gs.Node, int]] = []
         """These inputs are constants that are added to a feature map, and so grow with it."""
+        self.convolutions: list[gs.Node] = []
         for tensor in network.graph.inputs:
             self._fix(tensor)
         for node in network.graph.nodes:
-            if node.op not in SHAPE_OPS and not is_plain_convolution(node) and not self._follow(node):
+            if is_plain_convolution(node) and node.inputs[0].name in self._data:
+                self.convolutions.append(node)
+                # A tensor between two convolutions has no other node that would number it.
+                self._own(node.outputs[0])
+            elif node.op not in SHAPE_OPS and not self._follow(node):
                 for tensor in (*operands(node), *node.outputs):
                     self._fix(tensor)
         for tensor in network.graph.outputs:
@@ -102,15 +110,32 @@ class _Channels:
 def equalize(network: Network, groups: Sequence[Sequence[str]], calibration: Calibration) -> None:
     """Edit the weights, and the `calibration` to match. The tensors of each of the `groups` share a scale."""
     channels = _Channels(network)
-    data = data_tensors(network.graph)
-    convs = [node for node in network.graph.nodes if is_plain_convolution(node) and node.inputs[0].name in data]
-    factors = _choose_factors(channels, convs, groups, calibration)
+    _apply(network, channels, _choose_factors(channels, groups, calibration), calibration)
+
+
+def align_floors(network: Network, scales: Mapping[str, Values], calibration: Calibration) -> None:
+    """Stretch each channel a little, so that its lowest value lies on the grid if that value is common.
+
+    Where a constant is added after a ReLU, as in HGNetv2, half of all elements have that one value and its error.
+    """
+    channels = _Channels(network)
+    factors = np.ones(channels.count, np.float32)
+    for name, sample in calibration.tensors.items():
+        floors = sample.values.min(0)
+        steps = floors / scales[name]
+        suits = ((sample.values == floors).mean(0) >= _COMMON) & (np.abs(steps) >= _FEWEST_STEPS)
+        factors[channels.of(name)[suits]] = np.rint(steps[suits]) / steps[suits]
+    _apply(network, channels, factors, calibration)
+
+
+def _apply(network: Network, channels: _Channels, factors: Values, calibration: Calibration) -> None:
+    factors[channels.fixed] = 1
 
     def factors_of(tensor: gs.Tensor) -> Values:
         return factors[channels.of(tensor.name)]
 
     with network.edit(keeps_shapes=True) as editor:
-        for conv in convs:
+        for conv in channels.convolutions:
             read, written, weights = factors_of(conv.inputs[0]), factors_of(conv.outputs[0]), conv.inputs[1].values
             grouped = _by_group(conv) / read.reshape(-1, 1, weights.shape[1], 1)
             conv.inputs[1] = editor.constant(grouped.reshape(weights.shape) * written[:, None, None, None])
@@ -132,20 +157,18 @@ def _by_group(conv: gs.Node) -> Values:
     return weights.reshape(conv.attrs.get("group", 1), -1, weights.shape[1], weights[0, 0].size)
 
 
-def _choose_factors(
-    channels: _Channels, convs: Sequence[gs.Node], groups: Sequence[Sequence[str]], calibration: Calibration
-) -> Values:
+def _choose_factors(channels: _Channels, groups: Sequence[Sequence[str]], calibration: Calibration) -> Values:
     """No factor is below 1, and none takes its channel past the largest of a tensor that it is in."""
     ranges, weights = np.zeros(channels.count), np.zeros(channels.count)
     for group in groups:
         largest = max(calibration.tensors[name].peaks.max() for name in group) or 1
         for name in group:
             np.maximum.at(ranges, channels.of(name), calibration.tensors[name].peaks.max(0) / largest)
-    for conv in convs:
+    for conv in channels.convolutions:
         grouped = np.abs(_by_group(conv))
         # Each output channel has a scale of its own, so a weight counts by its share of the largest there.
         shares = (grouped / grouped.max((2, 3), keepdims=True).clip(1e-30)).max((1, 3)).ravel()
         np.maximum.at(weights, channels.of(conv.inputs[0].name), shares)
     factors = (weights ** (1 - _STRENGTH) / ranges.clip(1e-30) ** _STRENGTH).clip(1, _LARGEST_FACTOR)
-    factors[ranges == 0] = factors[channels.fixed] = 1
+    factors[ranges == 0] = 1
     return factors.astype(np.float32)

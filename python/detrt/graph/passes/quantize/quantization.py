@@ -10,7 +10,7 @@ from detrt.graph.network import Network
 from detrt.graph.nodes import CONVOLUTION_OPS
 from detrt.graph.passes.precision import choose_types
 from detrt.graph.passes.quantize.calibration import Values, calibrate
-from detrt.graph.passes.quantize.equalization import equalize
+from detrt.graph.passes.quantize.equalization import align_floors, equalize
 from detrt.graph.passes.quantize.layers import Layer, find_layers, name_nodes, nodes_by_name, scale_groups
 from detrt.graph.passes.quantize.quantizers import FP16_SCALES_OPSET, Quantizers
 from detrt.graph.passes.quantize.savings import GPU, estimate_savings
@@ -101,6 +101,7 @@ def make_quantizers(network: Network, layers: list[Layer], feeds: Sequence[Array
     scales, weights, nodes = dict[str, Values](), {}, nodes_by_name(network.graph)
     for group in counted(groups, len(groups), "Choosing the ranges", progress):
         scales |= dict.fromkeys(group, least_error_scale([calibration.tensors[name] for name in group]))
+    align_floors(network, scales, calibration)
     for layer in counted(layers, len(layers), "Rounding the weights", progress):
         windows = calibration.windows.pop(layer.name)
         weights[layer.name] = round_weights(nodes[layer.name], windows, scales[layer.sites[0].tensor])
