@@ -78,7 +78,7 @@ def quantization(chosen: Quantization | None) -> Iterator[str]:
             f"of their multiply-adds and {chosen.share_of_all:.0%} of the model's"
         )
         saved = chosen.estimated_microseconds_saved / 1000
-        yield f"  By estimate, that saves {saved:.2f} ms an image on {chosen.estimated_for}"
+        yield f"  By estimate, that saves {saved:.2g} ms on {chosen.estimated_for}"
     else:
         yield "INT8: no convolution both saves time and keeps the loss within its limit, so the model is FP16"
     yield f"  Calibrated on {chosen.calibration_images} images. On {loss.images} others it has {loss}"

@@ -87,7 +87,7 @@ class Quantization:
     """This counts the matmuls' too."""
     estimated_for: str
     estimated_microseconds_saved: float
-    """This is for one image on the GPU that `estimated_for` names. It comes from a model, and was not timed."""
+    """This is for the GPU and the batch that `estimated_for` names. It comes from a model, and was not timed."""
     calibration_images: int
     loss: MeasuredLoss
 

@@ -73,7 +73,8 @@ def check(standard: Standard, candidate: Candidate, progress: Progress = silent)
     shortfalls += comparer.shortfalls() if runs else []
     diagnosis = None
     if decision.failures:
-        progress("Looking for the cause")
+        if candidate.find_culprit or not candidate.graph:
+            progress("Looking for the cause")
         is_batch_fault = _is_right_in_original_batches(gate, reference, candidate, rounds, decision)
         diagnosis = (
             _BATCH_FAULTS[candidate.kind] if is_batch_fault else _diagnose(standard, candidate, comparer, decision)

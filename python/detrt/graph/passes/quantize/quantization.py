@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 from detrt.detection.counting import counted, spread
 from detrt.graph.analysis.multiply_adds import node_multiply_adds
@@ -27,6 +28,8 @@ from detrt.tensors import Arrays
 _SENSITIVITY_WORK = 3e12
 """Measuring the layers' sensitivity takes about this many multiply-adds, which decides on how many images it runs."""
 _FEWEST_PROBES, _MOST_PROBES = 2, 8
+_BATCHES = (1, 16)
+"""The layers are chosen for one image. A tiny model, whose time is all launches, may gain only at a larger batch."""
 
 TOO_SENSITIVE = "it costs too much accuracy for the time that it saves"
 SAVES_NOTHING = "it saves less time than its conversions cost"
@@ -57,30 +60,34 @@ def quantize(network: Network, progress: Progress, budget: Budget, overflow_feed
         affordable = int(_SENSITIVITY_WORK / (len(layers) * sum(convolutions.values())))
         probes = spread(budget.feeds, min(max(affordable, _FEWEST_PROBES), _MOST_PROBES))
         damages = measure_damages(network, layers, quantizers, probes, progress)
-    savings = estimate_savings(network, layers)
+    plans = [estimate_savings(network, layers, batch) for batch in _BATCHES]
     choose_types(network, progress, "fp16", overflow_feeds)
 
     def write(target: Network, chosen: frozenset[str]) -> Network:
         return quantizers.write(target, [layer for layer in layers if layer.name in chosen])
 
+    @cache
     def judge(chosen: frozenset[str]) -> MeasuredLoss:
         title = f"Trying INT8 in {len(chosen)} of {len(convolutions)} convolutions"
         loss = budget.judge(write(network.copy(), chosen), lambda step: progress(f"{title}: {step}"))
         progress(f"{title}: {loss}")
         return loss
 
-    best = search(savings, damages, judge)
-    write(network, best.layers)
+    for savings in plans:
+        if best := search(savings, damages, judge):
+            break
+    loss = judge(best)
+    write(network, best)
     reasons = dict.fromkeys(damages, SAVES_NOTHING) | dict.fromkeys(savings.best_layers(damages), TOO_SENSITIVE)
     network.report.quantization = Quantization(
-        layers=[name for name in convolutions if name in best.layers],
-        kept_back=[KeptBack(name, reasons.get(name, UNSUPPORTED)) for name in convolutions if name not in best.layers],
-        share_of_convolutions=_share(best.layers, convolutions),
-        share_of_all=_share(best.layers, work),
-        estimated_for=GPU,
-        estimated_microseconds_saved=savings.microseconds(best.layers),
+        layers=[name for name in convolutions if name in best],
+        kept_back=[KeptBack(name, reasons.get(name, UNSUPPORTED)) for name in convolutions if name not in best],
+        share_of_convolutions=_share(best, convolutions),
+        share_of_all=_share(best, work),
+        estimated_for=f"{GPU} at batch {savings.batch}",
+        estimated_microseconds_saved=savings.microseconds(best),
         calibration_images=budget.image_count,
-        loss=best.loss,
+        loss=loss,
     )
 
 

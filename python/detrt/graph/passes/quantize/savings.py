@@ -30,6 +30,7 @@ class Conversion:
 
 @dataclass(frozen=True)
 class Savings:
+    batch: int
     layers: dict[str, float]
     """Each layer saves this many microseconds if it reads and writes INT8."""
     conversions: list[Conversion]
@@ -67,12 +68,12 @@ class Savings:
         return frozenset(name for name, column in columns.items() if solved.x[column] > 0.5)
 
 
-def estimate_savings(network: Network, layers: Sequence[Layer]) -> Savings:
-    """The estimate is for one image."""
+def estimate_savings(network: Network, layers: Sequence[Layer], batch: int) -> Savings:
+    """The estimate is for one inference of this many images."""
     gpu, nodes, tensors = GPUS[GPU], nodes_by_name(network.graph), network.graph.tensors()
 
     def elements(name: str) -> float:
-        return network.shapes.size(tensors[name]) / network.shapes.batch
+        return network.shapes.size(tensors[name]) * batch / network.shapes.batch
 
     saved = {}
     for layer in layers:
@@ -90,14 +91,15 @@ def estimate_savings(network: Network, layers: Sequence[Layer]) -> Savings:
         if name not in data or any(map(copied_inputs, tensor.inputs)):
             continue
         readers, writer = frozenset(_readers(tensor, owners, outputs, data)), writers.get(name)
-        if quantizing := frozenset(filter(None, readers)):
+        # An input is cast by a kernel of its own in any case, which can quantize it as well.
+        if tensor.inputs and (quantizing := frozenset(filter(None, readers))):
             # The writer can give INT8 only if it is INT8 itself and all read that. Otherwise a kernel makes a copy.
             copy = gpu.microseconds(0, (_FP16_BYTES + _INT8_BYTES) * elements(name))
             conversions.append(Conversion(copy, quantizing, readers | {writer}))
         if writer:
             wider = gpu.microseconds(0, (_FP16_BYTES - _INT8_BYTES) * elements(name)) - gpu.launch_microseconds
             conversions.append(Conversion(min(wider, saved[writer]), frozenset([writer]), readers))
-    return Savings(saved, conversions)
+    return Savings(batch, saved, conversions)
 
 
 def _readers(

@@ -2,46 +2,40 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 
 from detrt.graph.passes.quantize.savings import Savings
 from detrt.graph.report import MeasuredLoss
 
-_TRIALS = 5
+_TRIALS = 4
 """The search goes on beyond this many only while no set has kept the budget."""
 _POWER = 2.0
 """The damage that is allowed grows about with this power of the loss, since the damage is a squared error."""
-_LEAST_STEP, _LARGEST_STEP = 1.2, 8.0
+_LEAST_STEP, _LARGEST_STEP = 1.2, 4.0
 """From one trial to the next, the allowed damage changes by a factor between these."""
 _LEAST_GAIN = 1.03
 """A set is not worth a trial unless it saves this many times as much as the best so far."""
 
 
-@dataclass(frozen=True)
-class Trial:
-    layers: frozenset[str]
-    loss: MeasuredLoss
+def search(
+    savings: Savings, damages: Mapping[str, float], judge: Callable[[frozenset[str]], MeasuredLoss]
+) -> frozenset[str]:
+    """Return the best set that kept the budget when it was judged, or else an empty one.
 
-
-def search(savings: Savings, damages: Mapping[str, float], judge: Callable[[frozenset[str]], MeasuredLoss]) -> Trial:
-    """Return the best trial that kept the budget, or else the trial with no layer at all."""
-    best: Trial | None = None
+    The search is over one number, the sum of the layers' damages that a set may have.
+    """
+    best: frozenset[str] = frozenset()
     allowed, too_little, too_much, trials = math.inf, 0.0, math.inf, 0
-    while best is None or trials < _TRIALS:
+    while trials < _TRIALS or not best:
         layers = savings.best_layers(damages, allowed)
-        if best and savings.microseconds(layers) <= _LEAST_GAIN * savings.microseconds(best.layers):
-            break
-        trial, trials = Trial(layers, judge(layers)), trials + 1
-        damage = sum(damages[name] for name in sorted(layers))
-        if not layers or (trial.loss.keeps_budget and math.isinf(allowed)):
-            return trial
-        if trial.loss.keeps_budget:
-            best, too_little = trial, max(damage, allowed)
-        elif damage > 0:
-            too_much = damage
+        if savings.microseconds(layers) <= _LEAST_GAIN * savings.microseconds(best):
+            too_little = allowed
+        elif (loss := judge(layers)).keeps_budget:
+            best, too_little, trials = layers, allowed, trials + 1
         else:
-            return Trial(frozenset(), judge(frozenset()))
-        allowed = math.sqrt(too_little * too_much) if best else damage / _step(trial.loss)
+            too_much, trials = sum(damages[name] for name in sorted(layers)), trials + 1
+        if too_much <= _LEAST_STEP * too_little:
+            break
+        allowed = math.sqrt(too_little * too_much) if too_little else too_much / _step(loss)
     return best
 
 
