@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from detrt.detection.counting import counted, spread
+from detrt.graph.analysis.cost import GPUS
 from detrt.graph.analysis.multiply_adds import node_multiply_adds
 from detrt.graph.conversion import at_opset
 from detrt.graph.network import Network
@@ -28,8 +29,8 @@ from detrt.tensors import Arrays
 _SENSITIVITY_WORK = 3e12
 """Measuring the layers' sensitivity takes about this many multiply-adds, which decides on how many images it runs."""
 _FEWEST_PROBES, _MOST_PROBES = 2, 8
-_BATCHES = (1, 16)
-"""The layers are chosen for one image. A tiny model, whose time is all launches, may gain only at a larger batch."""
+_FEW_LAUNCHES, _LARGE_BATCH = 5, 16
+"""A tiny model, in which INT8 saves one image less time than so many launches take, is planned for that batch."""
 
 TOO_SENSITIVE = "it costs too much accuracy for the time that it saves"
 SAVES_NOTHING = "it saves less time than its conversions cost"
@@ -60,7 +61,9 @@ def quantize(network: Network, progress: Progress, budget: Budget, overflow_feed
         affordable = int(_SENSITIVITY_WORK / (len(layers) * sum(convolutions.values())))
         probes = spread(budget.feeds, min(max(affordable, _FEWEST_PROBES), _MOST_PROBES))
         damages = measure_damages(network, layers, quantizers, probes, progress)
-    plans = [estimate_savings(network, layers, batch) for batch in _BATCHES]
+    savings = estimate_savings(network, layers, batch=1)
+    if savings.microseconds(savings.best_layers(damages)) < _FEW_LAUNCHES * GPUS[GPU].launch_microseconds:
+        savings = estimate_savings(network, layers, _LARGE_BATCH)
     choose_types(network, progress, "fp16", overflow_feeds)
 
     def write(target: Network, chosen: frozenset[str]) -> Network:
@@ -73,9 +76,7 @@ def quantize(network: Network, progress: Progress, budget: Budget, overflow_feed
         progress(f"{title}: {loss}")
         return loss
 
-    for savings in plans:
-        if best := search(savings, damages, judge):
-            break
+    best = search(savings, damages, judge)
     loss = judge(best)
     write(network, best)
     reasons = dict.fromkeys(damages, SAVES_NOTHING) | dict.fromkeys(savings.best_layers(damages), TOO_SENSITIVE)

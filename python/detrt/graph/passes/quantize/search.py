@@ -7,10 +7,10 @@ from detrt.graph.passes.quantize.savings import Savings
 from detrt.graph.report import MeasuredLoss
 
 _TRIALS = 4
-"""The search goes on beyond this many only while no set has kept the budget."""
+"""Each trial runs all the judged images. Twice as many are allowed while no set has kept the budget."""
 _POWER = 2.0
 """The damage that is allowed grows about with this power of the loss, since the damage is a squared error."""
-_LEAST_STEP, _LARGEST_STEP = 1.2, 4.0
+_LEAST_STEP, _LARGEST_STEP = 1.2, 6.0
 """From one trial to the next, the allowed damage changes by a factor between these."""
 _LEAST_GAIN = 1.03
 """A set is not worth a trial unless it saves this many times as much as the best so far."""
@@ -25,7 +25,7 @@ def search(
     """
     best: frozenset[str] = frozenset()
     allowed, too_little, too_much, trials = math.inf, 0.0, math.inf, 0
-    while trials < _TRIALS or not best:
+    while trials < (_TRIALS if best else 2 * _TRIALS):
         layers = savings.best_layers(damages, allowed)
         if savings.microseconds(layers) <= _LEAST_GAIN * savings.microseconds(best):
             too_little = allowed
