@@ -56,6 +56,10 @@ def features(network):
     return graph_function(network)(FEEDS[0])["features"]
 
 
+def equal_damages(_network, _images):
+    return lambda _variant: 1.0
+
+
 def loss_of(points, limit=0.5):
     return MeasuredLoss(points, 0.0, limit, None, 32, points <= limit, [])
 
@@ -117,7 +121,7 @@ def test_weights_are_rounded_better_than_to_the_nearest_and_leave_no_bias(networ
 
 def test_the_nodes_are_as_a_strongly_typed_parser_wants_them_and_really_quantize(network):
     expected = features(network)
-    quantize(network, silent, Budget(FEEDS, 3, lambda *_: loss_of(0)), FEEDS)
+    quantize(network, silent, Budget(FEEDS, 3, equal_damages, lambda *_: loss_of(0)), FEEDS)
     onnx.checker.check_model(model := network.to_onnx(), full_check=True)
     assert Network.from_onnx(model).report.quantization.layers == list(WEIGHTS)
     for name in WEIGHTS:
@@ -132,7 +136,9 @@ def test_the_nodes_are_as_a_strongly_typed_parser_wants_them_and_really_quantize
 
 
 def test_a_budget_that_nothing_keeps_leaves_fp16(network):
-    quantize(network, silent, Budget(FEEDS, 3, lambda tried, _: loss_of(tried.precision == "int8")), FEEDS)
+    quantize(
+        network, silent, Budget(FEEDS, 3, equal_damages, lambda tried, _: loss_of(tried.precision == "int8")), FEEDS
+    )
     report = network.report.quantization
     assert (network.precision, report.layers, report.share_of_convolutions) == ("fp16", [], 0)
     assert [layer.node for layer in report.kept_back if layer.reason != SAVES_NOTHING] == list(WEIGHTS)

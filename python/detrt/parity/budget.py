@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
+from detrt.detection.counting import spread
 from detrt.errors import InputError
 from detrt.graph.network import Network
 from detrt.graph.passes.quantize.quantization import Budget
@@ -11,6 +12,7 @@ from detrt.input_shapes import batch_range
 from detrt.options import CheckOptions
 from detrt.parity import limits
 from detrt.parity.check import Standard, check
+from detrt.parity.damage import damage_meter
 from detrt.parity.graph_candidate import graph_candidate
 from detrt.parity.image_split import ImageSplit
 from detrt.parity.loss_estimate import LEAST_SCORE
@@ -29,8 +31,13 @@ def loss_budget(network: Network, standard: Standard, split: ImageSplit, options
     _require_detections(standard.reference)
     inputs, count = network.inputs, len(split.calibration)
     views = min(_MOST_VIEWS, view_count(count, elements_per_image(inputs)))
-    samples = make_samples(inputs, standard.reference.conventions.preprocessing, options, views, split.calibration)
-    return Budget(list(samples.smallest_feeds(inputs)), count, partial(_judge, standard))
+    take = partial(make_samples, inputs, standard.reference.conventions.preprocessing, options)
+    return Budget(
+        list(take(views, split.calibration).smallest_feeds(inputs)),
+        count,
+        lambda exact, probes: damage_meter(exact, take(1, spread(split.calibration, probes))),
+        partial(_judge, standard),
+    )
 
 
 def _require_detections(reference: Reference) -> None:

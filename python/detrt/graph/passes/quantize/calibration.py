@@ -42,14 +42,14 @@ class Calibration:
     """These are what each layer's kernel covers at some places, `[places, channels, kernel's elements]`."""
 
 
-def function_of(network: Network, tensors: Iterable[str], *, arena: bool = True) -> Function:
+def _function_of(network: Network, tensors: Iterable[str]) -> Function:
     """Load as much of an FP32 network as it takes to compute these tensors."""
     graph = network.copy().graph
     known = graph.tensors()
     graph.outputs = [known[name] for name in tensors]
     for tensor in graph.outputs:
         tensor.shape = tensor.shape if tensor in graph.inputs else None
-    return cpu_function(export_graph(graph.cleanup()), arena=arena)
+    return cpu_function(export_graph(graph.cleanup()), arena=False)
 
 
 def calibrate(network: Network, layers: Sequence[Layer], feeds: Sequence[Arrays], progress: Progress) -> Calibration:
@@ -66,7 +66,7 @@ def calibrate(network: Network, layers: Sequence[Layer], feeds: Sequence[Arrays]
 
     tensors = {n: Activations(empty(count * len(feeds), c), empty(len(feeds), c), 0) for n, c in channels.items()}
     windows = {name: empty(count * len(feeds), *width) for name, width in widths.items()}
-    run = function_of(network, names, arena=False)
+    run = _function_of(network, names)
     for number, feed in enumerate(counted(feeds, len(feeds), "Calibrating", progress)):
         results, rows = run(feed) | feed, slice(number * count, (number + 1) * count)
         for name, sample in tensors.items():

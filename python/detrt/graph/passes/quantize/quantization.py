@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
-from detrt.detection.counting import counted, spread
+from detrt.detection.counting import counted
 from detrt.graph.analysis.cost import GPUS
 from detrt.graph.analysis.multiply_adds import node_multiply_adds
 from detrt.graph.conversion import at_opset
@@ -18,7 +18,6 @@ from detrt.graph.passes.quantize.quantizers import FP16_SCALES_OPSET, Quantizers
 from detrt.graph.passes.quantize.savings import GPU, estimate_savings
 from detrt.graph.passes.quantize.scales import least_error_scale
 from detrt.graph.passes.quantize.search import search
-from detrt.graph.passes.quantize.sensitivity import measure_damages
 from detrt.graph.passes.quantize.weights import round_weights
 from detrt.graph.passes.rewrites.constant_folding import FoldConstants
 from detrt.graph.report import KeptBack, MeasuredLoss, Quantization
@@ -43,6 +42,8 @@ class Budget:
 
     feeds: Sequence[Arrays]
     image_count: int
+    damage_meter: Callable[[Network, int], Callable[[Network], float]]
+    """Given a network and a number of images, this returns a measure of how far a variant's detections move."""
     judge: Callable[[Network, Progress], MeasuredLoss]
 
 
@@ -55,12 +56,13 @@ def quantize(network: Network, progress: Progress, budget: Budget, overflow_feed
     layers = find_layers(network)
     work = {node.name: node_multiply_adds(node, network.shapes) for node in network.graph.nodes}
     convolutions = {node.name: work[node.name] for node in network.graph.nodes if node.op in CONVOLUTION_OPS}
-    quantizers, damages = Quantizers({}, {}), {}
+    quantizers, damages = Quantizers({}, {}), dict[str, float]()
     if layers:
         quantizers = make_quantizers(network, layers, budget.feeds, progress)
         affordable = int(_SENSITIVITY_WORK / (len(layers) * sum(convolutions.values())))
-        probes = spread(budget.feeds, min(max(affordable, _FEWEST_PROBES), _MOST_PROBES))
-        damages = measure_damages(network, layers, quantizers, probes, progress)
+        damage = budget.damage_meter(network, min(max(affordable, _FEWEST_PROBES), _MOST_PROBES))
+        for layer in counted(layers, len(layers), "Measuring each layer's sensitivity", progress):
+            damages[layer.name] = damage(quantizers.write(network.copy(), [layer]))
     savings = estimate_savings(network, layers, batch=1)
     if savings.microseconds(savings.best_layers(damages)) < _FEW_LAUNCHES * GPUS[GPU].launch_microseconds:
         savings = estimate_savings(network, layers, _LARGE_BATCH)

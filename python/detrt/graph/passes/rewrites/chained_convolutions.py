@@ -22,7 +22,6 @@ from detrt.graph.passes.rewrites.convolution import (
 from detrt.graph.passes.rewrites.payoff import require_payoff
 from detrt.graph.rule import RefusalError, Rewrite, Rule
 
-
 _Layers = list[tuple[gs.Tensor, Convolution]]
 """Each result is paired with the one convolution that gives it."""
 

@@ -27,7 +27,6 @@ from detrt.graph.passes.rewrites.payoff import require_payoff
 from detrt.graph.passes.rewrites.selected_rows import needed_only_for_selected_rows
 from detrt.graph.rule import RefusalError, Rewrite, Rule
 
-
 _NEGLIGIBLE = 1e-6
 """Weights are rounded to FP32, so what is smaller than this share of the largest of its kind is taken for zero."""
 
