@@ -14,6 +14,8 @@ from PIL import Image
 import detrt
 from detrt.graph.compile import read_network
 from detrt.graph.passes.preparation import fix_batch
+from detrt.graph.passes.quantize import quantization
+from detrt.parity import views
 from detrt.parity.image_split import LEAST_IMAGES, split_images
 from scenes import annotated_scenes
 
@@ -34,7 +36,7 @@ def test_calibration_sees_no_image_that_the_loss_is_judged_on(scenes, tmp_path):
         {file.name.partition(".")[0] for file in part}
         for part in (split.calibration, split.judged, [files[number] for number in split.unseen(files)])
     )
-    assert (len(calibration), len(judged)) == (10, 20)
+    assert (len(calibration), len(judged)) == (10, 19), "one of the 30 scenes is only noise"
     assert judged == unseen
     assert not calibration & judged
 
@@ -79,10 +81,12 @@ def test_int8_needs_the_scaling_and_something_to_find(command, demo_onnx, scenes
 
 @pytest.mark.skipif(not os.environ.get("DETRT_TRAINED"), reason="needs trained models: set DETRT_TRAINED")
 @pytest.mark.skipif(find_spec("tensorrt_rtx") is None, reason="needs tensorrt-rtx")
-def test_a_trained_model_keeps_most_of_its_ap_and_compiles_to_int8(command):
+def test_a_trained_model_keeps_most_of_its_ap_and_compiles_to_int8(command, monkeypatch):
     """With the ranges at their maxima and nothing won back, Atto loses nine points."""
     from benchmarks.compiled_kernels import build_log
 
+    monkeypatch.setattr(quantization, "_MOST_PROBES", 1)  # These two only save time.
+    monkeypatch.setattr(views, "MAX_VIEWS", 1)
     trained = Path(os.environ["DETRT_TRAINED"])
     images, truth = trained / "coco50/images", trained / "coco50/instances.json"
     options = ["--images", images, "--annotations", truth, "--samples", 16, "--max-loss", 3]

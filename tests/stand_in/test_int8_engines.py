@@ -49,7 +49,12 @@ def settings(tmp_path_factory):
     check = detrt.CheckOptions(
         images=annotated_scenes(tmp_path_factory.mktemp("scenes"), 26).parent, samples=4, max_loss=50
     )
-    return {"precision": "int8", "check": check, "timing": BRIEFLY, "model": detrt.ModelOptions(scaling="0-1")}
+    return {
+        "precision": "int8",
+        "check": check,
+        "timing": BRIEFLY,
+        "model": detrt.ModelOptions(scaling="0-1", scores="sigmoid"),
+    }
 
 
 @pytest.fixture(scope="module")
@@ -84,10 +89,8 @@ def test_an_engine_that_differs_from_its_graph_fails_whatever_loss_is_allowed(bu
     """The stand-in runs the graph that it was given to build, so a wrong scale there is a wrong engine."""
     from detrt.api import build
 
-    build_engine = build.build_engine
-
-    def build_wrongly(runtime, model, inputs, batch, engine, *arguments, **options):
-        build_engine(runtime, model, inputs, batch, engine, *arguments, **options)
+    def build_wrongly(runtime, model, inputs, batch, engine, *_arguments, **_options):
+        engine.write_bytes(b"a wrong engine")
         wrong = onnx.load(model)
         node = next(node for node in wrong.graph.node if node.op_type == "DequantizeLinear")
         scale = next(tensor for tensor in wrong.graph.initializer if tensor.name == node.input[1])

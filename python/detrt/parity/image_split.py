@@ -20,8 +20,11 @@ LEAST_IMAGES = ENOUGH_IMAGES * 3 // 2
 
 _MOST_CALIBRATION_IMAGES = 32
 _THUMBNAIL = (32, 32)
-_SAME_WITHIN = 4
-"""Two images are copies if their thumbnails agree within this many grey levels, as after resizing or saving again."""
+_SAME_WITHIN = 24
+"""Two images are copies if their thumbnails agree within this many grey levels, as after resizing or saving again.
+
+Different photographs are over 100 apart.
+"""
 _NOISE_CONTRAST = 1.8
 """In noise, the squared difference of neighbouring pixels is twice the variance. In a picture it is far less."""
 
