@@ -105,6 +105,14 @@ def test_an_engine_that_differs_from_its_graph_fails_whatever_loss_is_allowed(bu
     assert not list(tmp_path.iterdir())
 
 
+def test_the_scaling_that_was_calibrated_for_cannot_be_changed(built):
+    for path in (built.engine, built.swapped_onnx):
+        with pytest.raises(detrt.InputError, match="calibrated for INT8 with another scaling"):
+            detrt.Detector(
+                path, detrt.DetectOptions(run=detrt.RunOptions(model=detrt.ModelOptions(scaling="imagenet")))
+            )
+
+
 def test_compare_has_an_int8_row(model, settings):
     result = detrt.compare(model, detrt.CompareOptions(**settings))
     timed = {path.name: path.check.precision for path in result.contenders if path.timing and path.check.passed}

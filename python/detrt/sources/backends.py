@@ -17,7 +17,7 @@ from detrt.errors import InputError
 from detrt.files import readable
 from detrt.options import ModelOptions, RunOptions
 from detrt.progress import Progress
-from detrt.sources.conventions import with_options
+from detrt.sources.conventions import require_calibrated_scaling, with_options
 from detrt.sources.names import Model, is_onnx
 
 
@@ -88,6 +88,7 @@ def _require_tried_scaling(path: Path, stored: Manifest, conventions: Convention
         channels = zip(pixels.mean, pixels.std, strict=True)
         return max(abs(value * pixels.scale - mean) / std for mean, std in channels for value in (0, 255))
 
+    require_calibrated_scaling(path, stored.quantization, stored.description, conventions)
     tried = stored.description.likely_scalings()
     if stored.float_precision == "fp16" and peak(conventions.preprocessing) > max(map(peak, tried)):
         raise InputError(f"{path} was built in FP16 for smaller pixel values: build it again with this scaling")

@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, cast
 
-from detrt.conventions import SCALINGS, BoxFormat, Conventions, Signature
+from detrt.conventions import SCALING, SCALINGS, BoxFormat, Conventions, Signature
 from detrt.detection.class_names import fit_class_names
 from detrt.errors import InputError
+from detrt.graph.report import Quantization
 from detrt.options import ModelOptions
 from detrt.tensors import TensorSpec, require_image
 
@@ -29,6 +31,14 @@ def with_options(
     if options.class_names:
         return conventions.with_values("option", class_names=fit_class_names(options.class_names, conventions))
     return conventions
+
+
+def require_calibrated_scaling(path: Path, chosen: Quantization | None, stored: Conventions, used: Conventions) -> None:
+    """INT8's ranges were measured on pixels of one scaling, and would clip or blur those of any other."""
+    if chosen and chosen.layers and any(stored.value_of(name) != used.value_of(name) for name in SCALING):
+        raise InputError(
+            f"{path} was calibrated for INT8 with another scaling of the pixels: quantize the original with this one"
+        )
 
 
 def _scaling(conventions: Conventions, options: ModelOptions) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from detrt.graph.network import Network
 from detrt.graph.passes.preparation import fix_baked_batch, fix_sizes
 from detrt.options import ModelOptions
 from detrt.shapes import Shapes
+from detrt.sources.conventions import require_calibrated_scaling
 from detrt.sources.evidence.find import find_conventions
 from detrt.sources.evidence.statements import read_statement
 from detrt.tensors import TensorSpec, image_input, image_layout
@@ -23,7 +24,9 @@ def prepare_network(
     stated = read_statement(network, path)
     fix_sizes(network, _all_shapes(network.inputs, shapes, options.size, stated.size))
     fix_baked_batch(network, shapes)
-    network.conventions = find_conventions(network, stated.conventions, options, images)
+    stored, network.conventions = network.conventions, find_conventions(network, stated.conventions, options, images)
+    if stored:
+        require_calibrated_scaling(path, network.report.quantization, stored, network.conventions)
 
 
 def _all_shapes(
