@@ -160,10 +160,10 @@ def _diagnose(standard: Standard, candidate: Candidate, comparer: Comparer, deci
     outputs = " and ".join(dict.fromkeys(map(comparer.output_of, measures)))
     sentences = [f"The first tensor known to be wrong is the output {outputs}."] if outputs else []
     remedies = list(candidate.remedies)
-    if decision.loss and not measures:
-        sentences.append("No error is over its own limit.")
-    elif standard.is_own_graph:
+    if standard.is_own_graph:
         sentences.append("Its graph does not have these errors, so TensorRT is the cause.")
+    elif decision.loss and not measures:
+        sentences.append("No error is over its own limit.")
     elif candidate.graph is None:
         sentences.append("If detrt parity passes the swapped ONNX file, TensorRT is the cause.")
     elif candidate.find_culprit and (
@@ -175,6 +175,6 @@ def _diagnose(standard: Standard, candidate: Candidate, comparer: Comparer, deci
         sentences.append("See that both sides come from the same weights.")
     if remedies:
         sentences.append(f"Try to make it with {', or with '.join(remedies)}.")
-    if decision.could_be_accepted and decision.loss and standard.max_loss is None and not standard.is_own_graph:
+    if decision.could_be_accepted and decision.loss and standard.max_loss is None:
         sentences.append("If you know of this loss and accept it, allow it with --max-loss POINTS.")
     return " ".join(sentences) or "Compare the two models' inputs and outputs with detrt inspect."

@@ -44,13 +44,16 @@ class Gate:
     names: Names = NUMBERS
     max_loss: float | None = None
     is_own_graph: bool = False
-    """Whether the candidate is compared with the graph that it was built from, which is quantized just as it is."""
+    """Whether the candidate is compared with the graph that it was built from, which is quantized just as it is.
+
+    It must then pass the rule and keep within `max_loss` too.
+    """
     scores: Scores = "sigmoid"
 
     @property
     def accepts_loss(self) -> bool:
         """Errors in boxes and scores are accepted for a quantized candidate, or under a limit above the default."""
-        return (self.precision == "int8" and not self.is_own_graph) or (self.max_loss or 0) > limits.DEFAULT_LOSS
+        return not self.is_own_graph and (self.precision == "int8" or (self.max_loss or 0) > limits.DEFAULT_LOSS)
 
     def decide(self, rounds: Sequence[Evidence], scoring: Scoring | None = None) -> Decision:
         """The first round is the one at the usual batch size, which is also the size that the `scoring` ran at."""

@@ -7,10 +7,15 @@ from dataclasses import replace
 
 from detrt.graph.network import Network
 from detrt.parity.check import Standard
+from detrt.parity.comparer import measure_noise
 from detrt.parity.graph_runner import GraphRunner
+from detrt.parity.limits import DEFAULT_LOSS
+from detrt.parity.loss_estimate import estimate_loss, standard_error
 from detrt.parity.reference import Reference, record_outputs
 from detrt.progress import Progress
 from detrt.tensors import smallest_batch
+
+_STANDARD_ERRORS = 3
 
 
 def own_graph_standard(network: Network, reference: Reference, progress: Progress) -> Standard:
@@ -28,4 +33,13 @@ def own_graph_standard(network: Network, reference: Reference, progress: Progres
         outputs=record_outputs(runner, samples, "Running the INT8 graph", progress, signature),
         dithered=record_outputs(runner.using("dithered"), samples, "Measuring its rounding noise", progress, signature),
     )
-    return Standard(own, is_own_graph=True)
+    return Standard(own, max_loss=_most_loss(own), is_own_graph=True)
+
+
+def _most_loss(own: Reference) -> float | None:
+    """Limits as wide as INT8's noise miss some costly faults, so the loss is limited too, to a little above its own."""
+    noise = measure_noise(own)
+    if noise is None or noise.detections is None:
+        return None
+    table, scores = noise.detections, own.conventions.scores
+    return round(estimate_loss(table, scores) + max(DEFAULT_LOSS, _STANDARD_ERRORS * standard_error(table, scores)), 2)
