@@ -37,8 +37,8 @@ def test_calibration_sees_no_image_that_the_loss_is_judged_on(scenes, tmp_path):
         for part in (split.calibration, split.judged, [files[number] for number in split.unseen(files)])
     )
     assert (len(calibration), len(judged)) == (10, 19), "one of the 30 scenes is only noise"
-    assert judged == unseen
-    assert not calibration & judged
+    assert judged <= unseen
+    assert not calibration & unseen
 
 
 def test_too_few_real_images_are_refused(command, demo_onnx, scenes):
