@@ -14,8 +14,7 @@ from PIL import Image
 import detrt
 from detrt.graph.compile import read_network
 from detrt.graph.passes.preparation import fix_batch
-from detrt.graph.passes.quantize import quantization
-from detrt.parity import views
+from detrt.parity import budget, views
 from detrt.parity.image_split import LEAST_IMAGES, split_images
 from scenes import annotated_scenes
 
@@ -85,7 +84,8 @@ def test_a_trained_model_keeps_most_of_its_ap_and_compiles_to_int8(command, monk
     """With the ranges at their maxima and nothing won back, Atto loses nine points."""
     from benchmarks.compiled_kernels import build_log
 
-    monkeypatch.setattr(quantization, "_MOST_PROBES", 1)  # These two only save time.
+    # These two save time. The first trial has every layer that pays, so the layers' damages are not needed.
+    monkeypatch.setattr(budget, "damage_meter", lambda *_: lambda _variant: 1.0)
     monkeypatch.setattr(views, "MAX_VIEWS", 1)
     trained = Path(os.environ["DETRT_TRAINED"])
     images, truth = trained / "coco50/images", trained / "coco50/instances.json"
