@@ -41,12 +41,21 @@ class Standard:
     """This gives the original's graph, which helps to explain a failure."""
     annotated: AnnotatedImages | None = None
     max_loss: float | None = None
+    is_own_graph: bool = False
+    """Whether the reference is the very graph that the candidate was built from, so that no loss is by design."""
 
 
 def check(standard: Standard, candidate: Candidate, progress: Progress = silent) -> Check:
     reference = standard.reference
     noise = _noise(reference, candidate, progress)
-    gate = Gate(candidate.precision, noise, Names.of(reference), standard.max_loss)
+    gate = Gate(
+        candidate.precision,
+        noise,
+        Names.of(reference),
+        standard.max_loss,
+        standard.is_own_graph,
+        reference.conventions.scores,
+    )
     comparer = Comparer(reference, candidate.signature)
     count = len(reference.samples)
     if candidate.graph:
@@ -64,7 +73,8 @@ def check(standard: Standard, candidate: Candidate, progress: Progress = silent)
     shortfalls += comparer.shortfalls() if runs else []
     diagnosis = None
     if decision.failures:
-        progress("Looking for the cause")
+        if candidate.find_culprit or not candidate.graph:
+            progress("Looking for the cause")
         is_batch_fault = _is_right_in_original_batches(gate, reference, candidate, rounds, decision)
         diagnosis = (
             _BATCH_FAULTS[candidate.kind] if is_batch_fault else _diagnose(standard, candidate, comparer, decision)
@@ -150,7 +160,9 @@ def _diagnose(standard: Standard, candidate: Candidate, comparer: Comparer, deci
     outputs = " and ".join(dict.fromkeys(map(comparer.output_of, measures)))
     sentences = [f"The first tensor known to be wrong is the output {outputs}."] if outputs else []
     remedies = list(candidate.remedies)
-    if decision.loss and not measures:
+    if standard.is_own_graph:
+        sentences.append("Its graph does not have these errors, so TensorRT is the cause.")
+    elif decision.loss and not measures:
         sentences.append("No error is over its own limit.")
     elif candidate.graph is None:
         sentences.append("If detrt parity passes the swapped ONNX file, TensorRT is the cause.")
