@@ -237,7 +237,8 @@ def test_compare_makes_four_graphs_and_reports_them_side_by_side(demo_onnx, buil
     graphs = contending_networks(original.network(), samples, ORIN, options, silent)
     kinds = ("GridSample", NVIDIA_PLUGIN, "GatherND", "MSDeformableAttention")
     counts = [[operators(make().to_onnx())[kind] for kind in kinds] for make in graphs.values()]
-    assert np.array_equal(counts, np.diag([9, 3, 3, 3]))
+    # The rewrites, which the stock export does not get, gather the selected tokens with one more GatherND.
+    assert counts == [[9, 0, 0, 0], [0, 3, 1, 0], [0, 0, 3 + 1, 0], [0, 0, 1, 3]]
     with pytest.raises(detrt.InputError, match="swapped already"):
         contending_networks(read_network(built.swapped_onnx).network, samples, ORIN, options, silent)
 
