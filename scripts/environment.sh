@@ -16,6 +16,9 @@ prepare_environment() {
   fi
   [[ -x .venv/bin/pip ]] || "${PYTHON:-$python}" -m venv "${system[@]}" .venv
   export PATH="$PWD/.venv/bin:$PATH"
+  # Modules are compiled when they are first imported. If the result were not kept, as many containers ask, every
+  # process would compile torch and transformers again.
+  unset PYTHONDONTWRITEBYTECODE
 
   local stamp
   stamp=.venv/installed-$({ echo "$extras" && cat pyproject.toml; } | sha256sum | cut -c1-16)

@@ -27,14 +27,15 @@ lint >"$log" 2>&1 &
 if command -v nvcc >/dev/null || [[ -x ${CUDA_HOME:-/usr/local/cuda}/bin/nvcc ]]; then
   cmake -S . -B build/native -DDETRT_BUILD_TESTS=ON -DDETRT_BUILD_GPU_CHECK=ON -DTENSORRT_ROOT="${TENSORRT_ROOT:-}"
   cmake --build build/native --parallel "$(nproc)"
-  ctest --test-dir build/native --output-on-failure
+  native_tests=(ctest --test-dir build/native --output-on-failure)
 else
-  echo "Skipped: the C++ and CUDA tests, which need nvcc." >&2
+  native_tests=(echo "Skipped: the C++ and CUDA tests, which need nvcc.")
 fi
 finish
 
 export OMP_NUM_THREADS=1
-pytest tests/stand_in >"$log" 2>&1 & # It loads a stand-in for CUDA's driver, so it has a process of its own.
+# The stand-in for CUDA's driver cannot be unloaded, so its tests have a process of their own.
+{ "${native_tests[@]}" && pytest tests/stand_in; } >"$log" 2>&1 &
 pytest --numprocesses auto --maxprocesses 4 --dist loadfile "$@" || status=$?
 finish
 exit "${status:-0}"
