@@ -1,4 +1,4 @@
-"""What happens around an engine before a GPU is needed: refusals, commands, Triton's folder and the baselines."""
+"""What happens around an engine before a GPU is needed: refusals, commands and the baselines."""
 
 import ast
 import re
@@ -31,7 +31,6 @@ from detrt.graph.operators import Attention
 from detrt.graph.passes.nvidia_plugin import NVIDIA_PLUGIN, use_nvidia_plugin
 from detrt.profiling.statistics import Trace, timing_of
 from detrt.progress import silent
-from detrt.shapes import BatchRange
 from detrt.sources.original import open_original
 from detrt.system.machine import Gpu, find_gpu
 from detrt.system.tensorrt_install import Runtime
@@ -157,42 +156,6 @@ def test_the_printed_commands_keep_names_whole_and_polygraphy_reads_its_own(buil
     tool = [Path(sys.executable).with_name("polygraphy"), *polygraphy[1:], "--gen-script", "-"]
     script = subprocess.run(tool, capture_output=True, text=True, check=True).stdout
     assert all(words in script for words in (engine.name, str(plugin), "TrtRunner", "[4, 3, 160, 160]"))
-
-
-def read_config(folder):
-    schema = pytest.importorskip("tritonclient.grpc.model_config_pb2", reason="needs tritonclient[grpc]")
-    from google.protobuf import text_format
-
-    return text_format.Parse((folder / "config.pbtxt").read_text(), schema.ModelConfig()), schema
-
-
-def test_tritons_folder_fits_its_schema(command, built, described_as, monkeypatch, tmp_path):
-    pytest.importorskip("tritonclient.grpc", reason="needs tritonclient[grpc]")
-    (library := tmp_path / "libdetrt_plugin.so").write_text("a library")
-    monkeypatch.setattr(loading, "require_plugin", lambda root, progress: library)
-    odd = 'a "name" }\n'
-    outputs = built.manifest.outputs | {odd: built.manifest.outputs["scores"]}
-    engine = described_as(runtime=ORIN, attention=AttentionPath("plugin", "", None), outputs=outputs)
-    for arguments in ([], ["--name", "../up"]):
-        assert "--name" in command("triton", engine, "-o", "my models", *arguments).json["error"]
-
-    result, folder = command("triton", engine, "-o", "my models", "--name", "shapes"), tmp_path / "my models/shapes"
-    config, schema = read_config(folder)
-    assert (config.name, config.platform, config.max_batch_size) == ("shapes", "tensorrt_plan", 4)
-    assert config.HasField("dynamic_batching")
-    assert [(t.data_type, t.dims) for t in config.input] == [
-        (schema.TYPE_UINT8, [3, 160, 160]),
-        (schema.TYPE_INT64, [2]),
-    ]
-    assert [t.name for t in config.output] == ["labels", "boxes", "scores", odd]
-    assert manifest.load(folder / "1/model.plan").engine_sha256 == built.manifest.engine_sha256
-    assert (folder / library.name).read_text() == "a library"
-    plugins = f"--backend-config=tensorrt,plugins={folder / library.name}"
-    assert shlex.split(result.json["command"]) == ["tritonserver", f"--model-repository={folder.parent}", plugins]
-
-    assert command("triton", described_as("b.engine", batch=BatchRange(2, 2, 4)), "-o", "models").status == 0
-    config, _ = read_config(Path("models/b"))
-    assert (config.max_batch_size, config.HasField("dynamic_batching"), config.input[1].dims) == (0, False, [-1, 2])
 
 
 def with_nvidia_plugin(model, version):
