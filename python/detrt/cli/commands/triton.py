@@ -22,9 +22,12 @@ if TYPE_CHECKING:
 @click.option("-o", "--repository", type=options.PATH, required=True, help="Triton's model repository.")
 @click.option("--name", help="The model's name. [default: the engine's]")
 @click.option("--version", type=int, help="The model's version. [default: 1]")
-@click.option("--instances", type=int, help="For each GPU. [default: 1]")
+@click.option("--instances", type=int, help="For each GPU. [default: the configuration's, or 1]")
 @click.option(
-    "--queue-delay", type=int, metavar="MICROSECONDS", help="How long to wait to fill a batch. [default: 100]"
+    "--queue-delay",
+    type=int,
+    metavar="MICROSECONDS",
+    help="How long to wait to fill a batch. [default: the configuration's, or 100]",
 )
 @options.engine
 @options.as_json
@@ -37,8 +40,14 @@ def triton(engine: Path, repository: Path, as_json: bool, **given: Any) -> None:
 def _report(model: TritonModel) -> Iterator[str]:
     if (model.max_batch or 1) > 1:
         yield f"Wrote {model.folder}, with dynamic batching up to {model.max_batch}"
-    else:
+    elif model.config == "new":
         yield f"Wrote {model.folder}. For dynamic batching, build the engine for a range from 1, with --max-shapes."
+    else:
+        yield f"Wrote {model.folder}, without dynamic batching"
+    if model.config != "new":
+        served = ", ".join(map(str, model.served_versions)) or "none"
+        yield f"config.pbtxt was {'left as it is' if model.config == 'kept' else 'updated'}. Versions served: {served}."
+    yield from (f"Warning: {warning}" for warning in model.warnings)
     if model.built_with.module == "tensorrt_rtx":
         yield "Triton CANNOT load this engine, which is TensorRT-RTX's: build one in Triton's container."
     else:
