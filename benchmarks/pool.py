@@ -22,7 +22,7 @@ from detrt.parity.comparer import Comparer
 from detrt.parity.evidence import ImageEvidence, Slot
 from detrt.parity.graph_runner import GraphRunner
 from detrt.parity.reference import record_outputs
-from detrt.parity.samples import make_samples
+from detrt.parity.sampling import make_samples
 from detrt.progress import silent
 from detrt.sources.names import Model
 from detrt.sources.original import open_original

@@ -10,7 +10,8 @@ import numpy as np
 from PIL import Image
 
 from detrt.conventions import Conventions
-from detrt.detection.pipeline import Backend, Pipeline
+from detrt.detection.backend import Backend
+from detrt.detection.pipeline import Pipeline
 from detrt.shapes import BatchRange
 from detrt.tensors import Arrays, TensorSpec
 

@@ -44,7 +44,7 @@ def record(model: Path, images: Path) -> Recording:
     from detrt.graph.compile import ATTENTION_PASSES, run_passes
     from detrt.graph.operators import FUSED, Attention
     from detrt.parity.graph_runner import graph_function
-    from detrt.parity.samples import make_samples
+    from detrt.parity.sampling import make_samples
     from detrt.progress import silent
     from detrt.sources.original import open_original
 

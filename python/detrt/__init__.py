@@ -8,7 +8,7 @@ from detrt.errors import CrashError, DetrtError, InputError, MachineError, Parit
 if TYPE_CHECKING:
     from detrt.api.build import build
     from detrt.api.compare import compare
-    from detrt.api.detect import Detector, UnreadableImagesError, detect
+    from detrt.api.detect import Detector, UnreadableImagesError, detect, detect_stream
     from detrt.api.evaluate import evaluate
     from detrt.api.export import export
     from detrt.api.inspect import inspect
@@ -62,6 +62,7 @@ __all__ = [
     "check_parity",
     "compare",
     "detect",
+    "detect_stream",
     "doctor",
     "evaluate",
     "export",
@@ -75,6 +76,7 @@ _MODULES = {
     "Detector": "api.detect",
     "UnreadableImagesError": "api.detect",
     "detect": "api.detect",
+    "detect_stream": "api.detect",
     "evaluate": "api.evaluate",
     "profile": "api.profile",
     "compare": "api.compare",

@@ -13,7 +13,7 @@ SizeOrder = Literal["wh", "hw"]
 Scaling = Literal["0-1", "imagenet", "0-255"]
 Scores = Literal["sigmoid", "softmax"]
 Background = Literal["none", "first", "last"]
-BoxFormat = Literal["cxcywh", "xyxy", "xywh", "cxcywh-pixels", "xyxy-pixels", "xywh-pixels"]
+BoxFormat = Literal["cxcywh", "xyxy", "xywh", "yxyx", "cxcywh-pixels", "xyxy-pixels", "xywh-pixels", "yxyx-pixels"]
 """With `-pixels` they are in pixels of the image before it was resized, and else in the signature's `frame`."""
 Column = Literal["box", "score", "label", "scores"]
 """A box takes four columns of a row, and `scores` takes all that are left, one for each class."""
@@ -66,6 +66,29 @@ class Preprocessing:
     """This is how many bits the pixels of 16-bit images use, if the user has said."""
 
 
+@dataclass(frozen=True)
+class Frames:
+    """A camera's frames: uint8, with the channels last."""
+
+    size: tuple[int, int]
+    """This is their height and width."""
+    channels: ChannelOrder = "rgb"
+
+    def __str__(self) -> str:
+        return f"{self.channels.upper()} frames {self.size[0]} high and {self.size[1]} wide"
+
+
+@dataclass(frozen=True)
+class InGraph:
+    """The model's own pre-processing, for a graph that was given another input and makes the model's from it."""
+
+    preprocessing: Preprocessing
+    size: tuple[int, int]
+    """This is the height and width of the model's own input."""
+    frames: Frames | None = None
+    """The graph takes these. Without any it is in DeepStream's form, and takes resized pixels from 0 to 255."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Signature:
     """The names of the outputs that hold the detections, and what their numbers mean."""
@@ -105,6 +128,10 @@ class Signature:
         return {"cxcywh": (-0.5, -0.5, 0.5, 0.5), "xywh": (0, 0, 1, 1)}.get(self.box_format.partition("-")[0])
 
     @property
+    def has_y_first(self) -> bool:
+        return self.box_format.startswith("yxyx")
+
+    @property
     def in_image_pixels(self) -> bool:
         return self.box_format.endswith("-pixels")
 
@@ -114,6 +141,7 @@ class Conventions:
     """A model's conventions. The defaults are RT-DETR's."""
 
     preprocessing: Preprocessing = Preprocessing()
+    """This makes the graph's input from an image."""
     scores: Scores = "sigmoid"
     """This says how logits become scores."""
     class_names: tuple[str, ...] | None = None
@@ -126,6 +154,15 @@ class Conventions:
     """This is the class that means "no object". None is the last under softmax, and no class under sigmoid."""
     class_count: int | None = field(default=None, compare=False)
     """The class head has this many outputs, the background's among them."""
+    in_graph: InGraph | None = None
+
+    @property
+    def frames(self) -> Frames | None:
+        return self.in_graph.frames if self.in_graph else None
+
+    def of_model(self) -> "Conventions":
+        """Return them with the model's own pre-processing, wherever that now happens."""
+        return replace(self, preprocessing=self.in_graph.preprocessing, in_graph=None) if self.in_graph else self
 
     @property
     def background_class(self) -> Background:

@@ -121,6 +121,10 @@ class SwapOptions:
     match: ClassMatch | None = None
     max_loss: _Points | None = None
     """These four say how the loss of INT8 is judged, as in `CheckOptions`."""
+    frames: tuple[_Side, _Side] | None = None
+    """The graph takes uint8 frames of this height and width, resizes them itself, and gives final detections."""
+    bgr: bool = False
+    """The `frames` are in OpenCV's order of colours."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -170,6 +174,10 @@ class BuildOptions:
     """A folder for TensorRT's timing caches. None is in the user's cache folder."""
     end_to_end: bool = False
     """The engine takes uint8 pixels and the images' sizes, and gives labels, boxes in pixels and scores."""
+    frames: tuple[_Side, _Side] | None = None
+    """The engine takes uint8 frames of this height and width, resizes them itself, and gives final detections."""
+    bgr: bool = False
+    """The `frames` are in OpenCV's order of colours."""
     embed_plugin: bool = False
     tensorrt_root: Path | None = None
     """The folder that holds TensorRT's `include`. None is `$TENSORRT_ROOT`, then the system's folders."""
@@ -248,8 +256,8 @@ class TritonOptions:
     name: str | None = None
     """None is the engine's."""
     version: _Positive = 1
-    instances: Annotated[int, Interval(gt=0, le=64)] = 1
-    """Triton loads this many copies of the model on each GPU."""
-    queue_delay: Annotated[int, Interval(ge=0, le=60_000_000)] = 100
-    """How many microseconds a request may wait for others to share its batch."""
+    instances: Annotated[int, Interval(gt=0, le=64)] | None = None
+    """Triton loads this many copies of the model on each GPU. None keeps the configuration's, or is 1 in a new one."""
+    queue_delay: Annotated[int, Interval(ge=0, le=60_000_000)] | None = None
+    """How many microseconds a request may wait to share a batch. None keeps the configuration's, or is 100."""
     engine: EngineOptions = field(default_factory=EngineOptions)

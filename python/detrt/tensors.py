@@ -61,6 +61,14 @@ class ImageLayout:
     size: tuple[int | None, ...]
     """These are the height and the width."""
 
+    @property
+    def fixed_size(self) -> tuple[int, int]:
+        """The height and the width of an input whose sizes have been fixed."""
+        height, width = self.size
+        assert height is not None
+        assert width is not None
+        return height, width
+
     def planes(self, array: NDArray[Any]) -> NDArray[Any]:
         """View one image, or a batch, of this input with the channels before the height and the width."""
         return np.moveaxis(array, -1, -3) if self.channels_last else array

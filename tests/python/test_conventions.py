@@ -12,7 +12,7 @@ from detrt import BuildOptions, InputError, ModelOptions, SwapOptions
 from detrt.detection.scaling import choose_scaling
 from detrt.engine import manifest
 from detrt.graph.compile import read_network, write_network
-from detrt.graph.passes.processing import add_processing
+from detrt.graph.passes.processing.forms import add_processing
 from detrt.progress import silent
 from detrt.sources.evidence import readings
 from detrt.sources.original import open_original

@@ -19,13 +19,14 @@ import detrt
 from detrt import DetectOptions, Detector, InputError, RunOptions
 from detrt.cli.main import cli
 from detrt.conventions import Conventions, Preprocessing, Signature
+from detrt.detection.backend import Backend
 from detrt.detection.boxes import decode
 from detrt.detection.feeding import Placement
-from detrt.detection.pipeline import Backend, Pipeline
+from detrt.detection.pipeline import Pipeline
 from detrt.detection.scenes import draw_scene
 from detrt.graph.compile import read_network, write_network
 from detrt.graph.passes.preparation import fix_batch
-from detrt.graph.passes.processing import add_processing
+from detrt.graph.passes.processing.forms import add_processing
 from detrt.model.transformers_folder import DEMO
 from detrt.progress import silent
 from detrt.shapes import BatchRange
@@ -147,7 +148,7 @@ def test_every_kind_of_input_gives_the_same_boxes(detector, wide, tmp_path):
     assert_same(results, detector(array) * 7)
     assert sorted(results[0].class_name) == ["disc", "square"]
     assert detector([]) == []
-    with pytest.raises(InputError, match="not Tensor"):
+    with pytest.raises(InputError, match="its shape is 3x8x8"):
         detector(torch.zeros(3, 8, 8))
 
 

@@ -17,7 +17,7 @@ from detrt.detection.signatures import read
 from detrt.model.transformers_folder import DEMO, load_folder
 from detrt.parity import reference_file
 from detrt.parity.reference import Reference
-from detrt.parity.samples import make_samples
+from detrt.parity.sampling import make_samples
 from detrt.tensors import TensorSpec
 from faults import (
     attention_nodes,

@@ -10,7 +10,8 @@ from PIL import Image
 from detrt import InputError
 from detrt.conventions import Conventions
 from detrt.detection import pipeline as pipeline_module
-from detrt.detection.pipeline import Backend, Pipeline
+from detrt.detection.backend import Backend
+from detrt.detection.pipeline import Pipeline
 from detrt.shapes import BatchRange
 from detrt.tensors import TensorSpec
 

@@ -87,7 +87,7 @@ def test_a_rebuild_keeps_the_scales_and_does_not_calibrate(built, tmp_path):
 
 def test_an_engine_that_differs_from_its_graph_fails_whatever_loss_is_allowed(built, tmp_path, monkeypatch):
     """The stand-in runs the graph that it was given to build, so a wrong scale there is a wrong engine."""
-    from detrt.api import build
+    from detrt.building import target
 
     def build_wrongly(runtime, model, inputs, batch, engine, *_arguments, **_options):
         engine.write_bytes(b"a wrong engine")
@@ -99,7 +99,7 @@ def test_an_engine_that_differs_from_its_graph_fails_whatever_loss_is_allowed(bu
         wrong.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(values), "wrong"))
         onnx.save(wrong, cpu_work.graph_of(engine))
 
-    monkeypatch.setattr(build, "build_engine", build_wrongly)
+    monkeypatch.setattr(target, "build_engine", build_wrongly)
     with pytest.raises(detrt.ParityError, match="the engine disagrees with its own graph"):
         rebuild(built, tmp_path / "wrong.engine")
     assert not list(tmp_path.iterdir())

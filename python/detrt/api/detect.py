@@ -1,25 +1,26 @@
 """`detrt detect`, and the detector behind it."""
 
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import closing
-from itertools import count
+from collections.abc import Generator, Iterable, Sequence
+from contextlib import ExitStack, closing
+from itertools import starmap
 from pathlib import Path
 from types import TracebackType
 
+from PIL import Image
+
+from detrt.conventions import ChannelOrder
 from detrt.detection.boxes import Boxes
 from detrt.detection.counting import counted
-from detrt.detection.drawing import draw_boxes
-from detrt.detection.images import Source, read_image
-from detrt.detection.pipeline import Images, Pipeline, list_sources
+from detrt.detection.intake import Images, Item, count_pictures, list_sources
+from detrt.detection.pipeline import Pipeline, Reading
+from detrt.detection.saving import Saver
+from detrt.detection.video.names import as_video
 from detrt.errors import InputError, out_of_memory_is_named
-from detrt.files import staged
 from detrt.options import DetectOptions, validated
 from detrt.progress import Progress, silent
 from detrt.sources.backends import open_backend
 from detrt.sources.names import Model
-
-_MAX_STEM_BYTES = 200
 
 
 class UnreadableImagesError(InputError):
@@ -40,24 +41,41 @@ class Detector:
         options: DetectOptions | None = None,
         progress: Progress = silent,
         *,
-        examples: Sequence[Source] = (),
+        examples: Sequence[Item] = (),
     ) -> None:
-        """If the model does not say how its pixels are scaled, eight or more `examples` of images may show it."""
+        """If the model does not say how its pixels are scaled, eight `examples` of images or one video may show it."""
         options = validated(options or DetectOptions())
         backend, self.description, self.assumed = open_backend(model, options.run, examples, progress)
         self.where, self.threshold = backend.where, options.threshold
         self._pipeline = Pipeline(backend, self.description)
 
-    def __call__(self, images: Images) -> list[Boxes]:
-        """An entry for each image. `images` is one or more files, folders, Pillow images or RGB arrays."""
-        results = list(self.stream(images))
+    def __call__(self, images: Images, *, channels: ChannelOrder = "rgb") -> list[Boxes]:
+        """Return an entry for each image and each frame of a video.
+
+        `images` is one or more files, folders, Pillow images or arrays. `channels` is the order of an array's colours.
+        """
+        results = list(self._pipeline.detect(images, self.threshold, Reading(channels, fills_batches=True)))
         if any(boxes.error for boxes in results):
             raise UnreadableImagesError(results)
         return results
 
-    def stream(self, images: Images) -> Iterator[Boxes]:
-        """The same as they come, reading a few images ahead. An image that cannot be read has `error` set."""
-        return self._pipeline.detect(images, self.threshold)
+    def stream(
+        self, images: Images, *, channels: ChannelOrder = "rgb", live: bool = False
+    ) -> Generator[Boxes, None, None]:
+        """Yield each entry as soon as it is ready. An image that cannot be read has `error` set.
+
+        `images` may also name cameras and streams, which drop their oldest frames if the model falls behind. With
+        `live`, so does an iterator.
+        """
+        return self._pipeline.detect(images, self.threshold, Reading(channels, live))
+
+    def stream_with_images(
+        self, images: Images, *, channels: ChannelOrder = "rgb", live: bool = False
+    ) -> Generator[tuple[Image.Image | None, Boxes], None, None]:
+        """Yield the same, each after its upright RGB image. That is None where the entry has an `error`."""
+        with closing(self._pipeline.results(images, self.threshold, Reading(channels, live))) as results:
+            for picture, boxes in results:
+                yield None if boxes.error else self._pipeline.read_image(picture), boxes
 
     def class_count(self) -> int | None:
         """None where the model gives labels and nothing shows how many there are."""
@@ -81,34 +99,32 @@ def detect(
     options: DetectOptions | None = None,
     progress: Progress = silent,
 ) -> list[Boxes]:
-    """An entry for each image, with `error` set if it cannot be read. `save` is a folder for pictures of the boxes."""
+    """Return all that `detect_stream` yields."""
+    return list(detect_stream(model, images, save, options, progress))
+
+
+def detect_stream(
+    model: Model,
+    images: Images,
+    save: str | os.PathLike[str] | None = None,
+    options: DetectOptions | None = None,
+    progress: Progress = silent,
+) -> Generator[Boxes, None, None]:
+    """Yield an entry for each image and each frame, with `error` set if it cannot be read.
+
+    `save` is a folder for pictures and videos with the boxes drawn. A video is finished when the generator ends.
+    """
     sources = list(list_sources(images))
-    pictures = _picture_paths(sources, Path(save)) if save is not None else [None] * len(sources)
-    results = []
-    with closing(Detector(model, options, progress, examples=sources)) as detector:
+    total = count_pictures(sources)
+    with ExitStack() as resources:
+        detector = resources.enter_context(Detector(model, options, progress, examples=sources))
         for setting in detector.assumed:
             progress(f"Assumed: {setting}")
-        found = counted(detector.stream(sources), len(sources), f"Detecting in {detector.where}", progress)
-        for boxes, source, picture in zip(found, sources, pictures, strict=True):
-            if picture and not boxes.error:
-                with staged([picture]) as folder:
-                    draw_boxes(read_image(source, boxes.image, detector.description.preprocessing.bits), boxes).save(
-                        folder / picture.name, quality=92
-                    )
-            results.append(boxes)
-    return results
-
-
-def _picture_paths(sources: Sequence[Source], folder: Path) -> list[Path | None]:
-    """`NAME.boxes.jpg`, numbered where that is another image's picture or is itself an input."""
-    files = [Path(source) if isinstance(source, str | os.PathLike) else None for source in sources]
-    taken = {os.path.realpath(file) for file in files if file}
-    numbers: dict[str, Iterator[int]] = {}
-    paths: list[Path | None] = []
-    for index, file in enumerate(files):
-        stem = os.fsdecode(os.fsencode(file.stem)[:_MAX_STEM_BYTES]) if file else f"image-{index}"
-        names = (f"{stem}{f'-{n}' if n > 1 else ''}.boxes.jpg" for n in numbers.setdefault(stem, count(1)))
-        path = next(folder / name for name in names if os.path.realpath(folder / name) not in taken)
-        taken.add(os.path.realpath(path))
-        paths.append(path)
-    return paths
+        results: Iterable[Boxes]
+        if save is None:
+            results = resources.enter_context(closing(detector.stream(sources)))
+        else:
+            saver = resources.enter_context(closing(Saver(Path(save), sources)))
+            results = starmap(saver.add, resources.enter_context(closing(detector.stream_with_images(sources))))
+        unit = "frames" if any(map(as_video, sources)) else "images"
+        yield from counted(results, total, f"Detecting in {detector.where}", progress, unit)

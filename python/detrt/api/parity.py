@@ -42,7 +42,8 @@ def check_parity(
         source = open_original_of(opened, original, options, progress)
         if is_onnx(original) and filecmp.cmp(original, path, shallow=False) and _same_weights(source.files, path):
             raise InputError(f"{path} is the same model as {original}, and a model cannot be its own original")
-        standard, sources = source.standard(options.check, progress), source.files
+        frames = opened.conventions.frames if opened.conventions else None
+        standard, sources = source.standard(options.check, progress, frames=frames), source.files
     expected = standard.reference
     subject, stored = read_on_its_own_terms(opened, path, expected, options)
     if stored:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from detrt.building.forms import chosen_frames
 from detrt.conventions import Conventions
 from detrt.errors import InputError, out_of_memory_is_named
 from detrt.files import staged
@@ -15,7 +16,7 @@ from detrt.graph.passes.lower import lower
 from detrt.graph.report import LeftAlone, Quantization, Refusal, Translation
 from detrt.options import CheckOptions, Numerics, SwapAttention, SwapOptions, validated
 from detrt.parity.budget import loss_budget
-from detrt.parity.samples import image_files, make_samples
+from detrt.parity.sampling import image_files, make_samples
 from detrt.progress import Progress, silent
 from detrt.sources.original import open_onnx
 from detrt.tensors import Arrays
@@ -50,10 +51,11 @@ def swap(
 ) -> SwapResult:
     """Replace each deformable attention subgraph of an ONNX file with one node, which is checked against it.
 
-    A file with nothing to swap is an error, unless a precision is asked for too.
+    A file with nothing to swap is an error, unless a precision or frames are asked for too.
     """
     options, model, output = validated(options or SwapOptions()), Path(model), Path(output)
     samples = CheckOptions(images=options.images) if options.images else CheckOptions(samples=_GENERATED_PICTURES)
+    form = chosen_frames(options)
     original = open_onnx(model, options.model, options.shapes, progress, options.images)
     judging = CheckOptions(
         images=options.images,
@@ -71,10 +73,14 @@ def swap(
             "quantized. To check any other swapped file, use detrt parity"
         )
     with staged([output], [*original.files, *image_files(samples), *filter(None, [options.annotations])]) as folder:
-        network = original.with_measured_scaling(options.images, progress).network()
+        original = original.with_measured_scaling(options.images, progress, is_needed=form is not None)
+        if form:
+            original.conventions.require_known(form.name)
+        last_passes = [form.edit] if form and form.is_needed_by(original.conventions) else []
+        network = original.network()
         swapped_before = network.attention_count
         run_passes(network, ATTENTION_PASSES, progress)
-        if not (network.attention_count or options.precision):
+        if not (network.attention_count or options.precision or form):
             raise InputError(f"{model} has no deformable attention that can be swapped: {_why_none(network)}")
         # Types that detrt chose on the user's images are not chosen again on generated pictures.
         unchanged = network.attention_count == swapped_before and network.float_precision == options.precision
@@ -85,7 +91,7 @@ def swap(
             feeds = standard.reference.samples.smallest_feeds(network.inputs)
             budget = loss_budget(network, standard, split, judging)
         passes = optimization_passes(options.slim, precision, feeds, budget)
-        run_passes(network, [*passes, partial(lower, form=options.attention)], progress)
+        run_passes(network, [*passes, *last_passes, partial(lower, form=options.attention)], progress)
         write_network(network, folder / output.name)
     report = network.report
     return SwapResult(

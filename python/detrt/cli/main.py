@@ -2,7 +2,6 @@
 
 import signal
 import sys
-import traceback
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -22,8 +21,8 @@ from detrt.cli.commands import (
     swap,
     triton,
 )
-from detrt.cli.output import print_json
-from detrt.errors import CrashError, DetrtError, InputError, MachineError, ParityError
+from detrt.cli.output import print_json, report_failure
+from detrt.errors import InputError, ParityError
 from detrt.version import VERSION
 
 _COMMANDS = [build.build, export.export, swap.swap, inspect.inspect, parity.parity, plugin.plugin, doctor.doctor]
@@ -50,21 +49,9 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     except click.ClickException as error:
         error.show()
         message, status = error.format_message(), InputError.exit_status
-    except (DetrtError, OSError, MemoryError, click.Abort) as error:
-        message, status = _explain(error)
+    except Exception as error:
+        message, status = report_failure(error)
         details = {"check": error.check} if isinstance(error, ParityError) else {}
-        click.echo(f"Error: {message}", err=True)
-    except Exception as error:  # Left to Python it would exit with 1, which means that parity failed.
-        traceback.print_exc()
-        message, status = f"detrt crashed: {error!r}", CrashError.exit_status
     if "--json" in arguments:
         print_json({"error": message, "exit_status": status} | details)
     sys.exit(status)
-
-
-def _explain(error: Exception) -> tuple[str, int]:
-    if isinstance(error, DetrtError):
-        return str(error), error.exit_status
-    if isinstance(error, click.Abort):
-        return "interrupted", 128 + signal.SIGINT
-    return str(error) or "out of memory", MachineError.exit_status

@@ -139,6 +139,15 @@ model = _together(
     conventions,
 )
 slim = click.option("--slim/--no-slim", default=True, show_default=True, help="Also rewrite the graph to do less work.")
+frames = _together(
+    click.option(
+        "--frames",
+        type=parse_size,
+        metavar="HxW",
+        help="Take a camera's uint8 frames, as in 1080x1920, resize them in the graph, and give final boxes.",
+    ),
+    click.option("--bgr", is_flag=True, help="The frames are in OpenCV's order of colours."),
+)
 match = click.option(
     "--match",
     type=choice(ClassMatch),

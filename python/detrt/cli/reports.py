@@ -23,7 +23,9 @@ def assumed(settings: Iterable[str]) -> Iterator[str]:
 
 def conventions(known: Conventions) -> Iterator[str]:
     """Say how images go in and how outputs are read, with the source of each convention."""
-    pixels, signature = known.preprocessing, known.signature
+    pixels, signature = known.of_model().preprocessing, known.signature
+    if known.frames:
+        yield f"Input: {known.frames}, as uint8 with the channels last. The graph resizes and scales them."
     named = (name for name, values in SCALINGS.items() if all(getattr(pixels, k) == v for k, v in values.items()))
     numbers = f"pixel * {pixels.scale:.6g}, less {_numbers(pixels.mean)}, over {_numbers(pixels.std)}"
     inputs = {

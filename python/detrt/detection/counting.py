@@ -9,18 +9,28 @@ from detrt.progress import Progress
 Item = TypeVar("Item")
 
 _WIDTH = 20
-_SECONDS_APART = 0.5
+_SECONDS_APART, _SECONDS_APART_WITHOUT_END = 0.5, 2.0
 
 
-def counted(items: Iterable[Item], total: int, what: str, progress: Progress) -> Iterator[Item]:
-    """Reports at most once for each hundredth of the work, so that a log stays short."""
+def counted(
+    items: Iterable[Item], total: int | None, what: str, progress: Progress, unit: str | None = None
+) -> Iterator[Item]:
+    """Report at most each hundredth of the work, so that a log stays short. With a `unit`, give the rate too."""
     progress(what)
-    shown, shown_at = 0, time.monotonic()
+    shown, shown_at, started = 0, time.monotonic(), None
     for done, item in enumerate(items, 1):
+        now = time.monotonic()
+        started = started or now  # The first item includes the time to warm up.
         yield item
-        if (percent := 100 * done // total) > shown and time.monotonic() - shown_at >= _SECONDS_APART:
-            shown, shown_at = percent, time.monotonic()
-            progress(f"{what} [{'#' * (_WIDTH * done // total):-<{_WIDTH}}] {done} of {total}")
+        if total and done <= total:
+            is_due = 100 * done // total > 100 * shown // total and now - shown_at >= _SECONDS_APART
+            state = f"[{'#' * (_WIDTH * done // total):-<{_WIDTH}}] {done} of {total}"
+        else:
+            is_due, state = now - shown_at >= _SECONDS_APART_WITHOUT_END, f"{done}"
+        if is_due:
+            shown, shown_at = done, now
+            rate = f", {(done - 1) / (now - started):.1f} {unit} a second" if unit and now > started else ""
+            progress(f"{what} {state}{rate}")
 
 
 def spread(files: Sequence[Item], count: int) -> list[Item]:

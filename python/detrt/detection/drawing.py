@@ -1,11 +1,14 @@
 """Pictures with their boxes drawn."""
 
+import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from detrt.detection.boxes import Boxes
 
 _GOLDEN_ANGLE = 137.5
 """Hues this far apart stay distinct for many classes."""
+_MASK_OPACITY = 100
+"""This is out of 255."""
 
 
 def draw_boxes(image: Image.Image, boxes: Boxes) -> Image.Image:
@@ -18,6 +21,8 @@ def draw_boxes(image: Image.Image, boxes: Boxes) -> Image.Image:
     colours = [f"hsl({class_id * _GOLDEN_ANGLE % 360:.0f}, 90%, 65%)" for class_id in boxes.class_id]
     labels = [f"{name} {confidence:.2f}" for name, confidence in zip(boxes.class_name, boxes.confidence, strict=True)]
     rows = list(zip(corners.reshape(-1, 4).tolist(), colours, labels, strict=True))[::-1]
+    for mask, colour in zip(boxes.coarse_masks or (), colours, strict=False):
+        picture.paste(colour, Image.fromarray(mask * np.uint8(_MASK_OPACITY)))
     for box, colour, _ in rows:
         pen.rectangle(box, outline=colour, width=unit + 1)
     for box, colour, label in rows:

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from detrt.conventions import Preprocessing, SizeOrder
-from detrt.detection.resizing import fitted_size, preprocess_into
+from detrt.detection.quick_resize import quick_resize
+from detrt.detection.resizing import fitted_size, write_planes
 from detrt.errors import InputError
 from detrt.shapes import format_shape
 from detrt.tensors import Arrays, TensorSpec, input_roles, require_image
@@ -25,6 +26,10 @@ class Placement:
     """The width and height that the model's boxes are fractions of, in the image's own pixels."""
 
     extent: tuple[float, float]
+    canvas: tuple[float, ...] | None = None
+    """This is the same for the model's whole input, which masks cover. None is the `extent`."""
+    image_size: tuple[int, int] | None = None
+    """None is the `extent`."""
 
     @property
     def rounded(self) -> tuple[int, int]:
@@ -81,16 +86,25 @@ class Feeder:
             arrays[name].fill(name != self._image)
 
     def fill(self, arrays: Mapping[str, NDArray[Any]], row: int, image: Image.Image) -> Placement:
+        covered = fitted_size(image.size, self._layout.fixed_size, self._preprocessing)
         planes = self._layout.planes(arrays[self._image][row])
-        preprocess_into(planes, image, self._preprocessing)
-        _, height, width = planes.shape
-        covered = fitted_size(image.size, (height, width), self._preprocessing)
-        for name in self._masks:
-            fill_mask(arrays[name][row], covered, (height, width))
-        # A model that is given a mask leaves the padding out, and any other takes it for a part of the image.
-        whole = image.width * width / covered[0], image.height * height / covered[1]
-        placement = Placement(image.size if self._masks else whole)
-        if self._has_sizes:
-            for name, values in size_inputs(self._inputs, [placement.rounded], self._preprocessing.sizes).items():
-                arrays[name][row] = values[0]
+        write_planes(planes, quick_resize(image, covered, self._preprocessing), self._preprocessing)
+        placement, others = self.other_inputs(image.size)
+        for name, values in others.items():
+            arrays[name][row] = values
         return placement
+
+    def other_inputs(self, size: tuple[int, int]) -> tuple[Placement, Arrays]:
+        """Return where an image of this width and height lies in the input, and its row of each other input."""
+        height, width = self._layout.fixed_size
+        covered = fitted_size(size, (height, width), self._preprocessing)
+        rows = {name: self._inputs[name].empty(1)[0] for name in self._masks}
+        for mask in rows.values():
+            fill_mask(mask, covered, (height, width))
+        # A model that is given a mask leaves the padding out, and any other takes it for a part of the image.
+        whole = size[0] * width / covered[0], size[1] * height / covered[1]
+        placement = Placement(size if self._masks else whole, whole, size)
+        if self._has_sizes:
+            sizes = size_inputs(self._inputs, [placement.rounded], self._preprocessing.sizes)
+            rows |= {name: values[0] for name, values in sizes.items()}
+        return placement, rows

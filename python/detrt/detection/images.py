@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 
+from detrt.detection.channel_order import is_reversed
 from detrt.detection.deep_pixels import deep_colours, has_deep_colours, to_eight_bits
 from detrt.errors import InputError, OutOfMemoryError, first_line
 from detrt.shapes import format_shape
@@ -111,6 +112,8 @@ def _from_array(array: NDArray[Any], bits: int | None) -> Image.Image:
     if array.ndim < 2 or array.shape[2:] not in ((), (3,), (4,)):
         raise ValueError(f"its shape is {format_shape(array.shape)}, not height x width x 1, 3 or 4 channels")
     _check_size(*array.shape[:2])
+    if array.dtype == np.uint8 and is_reversed(array):
+        return Image.frombytes("RGB", array.shape[1::-1], np.ascontiguousarray(array[..., ::-1]).data, "raw", "BGR")
     if array.dtype == np.uint8:
         return Image.fromarray(array)
     if array.dtype.kind == "u" and array.itemsize == 2:

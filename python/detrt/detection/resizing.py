@@ -1,5 +1,7 @@
 """From an RGB image to a model's input: resizing, padding and scaling."""
 
+from functools import reduce
+from operator import iadd
 from typing import Any
 
 import numpy as np
@@ -7,9 +9,10 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from detrt.conventions import Preprocessing
+from detrt.detection.filters import Taps, is_pillow_filter, plain_taps
 
-_CUBIC_SHARPNESS = -0.75
-"""OpenCV and PyTorch give the cubic filter this slope at a distance of one pixel, where Pillow gives it -0.5."""
+_STRIP_ROWS = 32
+"""This many rows are resized at a time, so that their floats stay in the CPU's cache."""
 
 
 def fitted_size(image: tuple[int, int], size: tuple[int, int], preprocessing: Preprocessing) -> tuple[int, int]:
@@ -39,26 +42,27 @@ def resize(image: Image.Image, size: tuple[int, int], preprocessing: Preprocessi
     """`size` is a width and a height."""
     if image.size == size:
         return image
-    if preprocessing.antialias or preprocessing.resample not in ("bilinear", "bicubic"):
+    if is_pillow_filter(preprocessing):
         return image.resize(size, Image.Resampling[preprocessing.resample.upper()])
-    pixels: NDArray[Any] = np.asarray(image)
-    for axis, length in enumerate(size[::-1]):
-        pixels = _interpolate(pixels, axis, length, cubic=preprocessing.resample == "bicubic")
-    return Image.fromarray(np.rint(pixels).clip(0, 255).astype(np.uint8))
+    down, across = plain_taps(image.height, size[1], preprocessing), plain_taps(image.width, size[0], preprocessing)
+    return Image.fromarray(apply_taps(np.asarray(image), down, across))
 
 
-def _interpolate(pixels: NDArray[Any], axis: int, length: int, *, cubic: bool) -> NDArray[np.float32]:
-    """Resize one axis from the two or four nearest pixels alone. Pillow has no such filter."""
-    centres = (np.arange(length) + 0.5) * pixels.shape[axis] / length - 0.5
-    neighbours = np.floor(centres) + (np.arange(-1, 3) if cubic else np.arange(2))[:, None]
-    distances, slope = np.abs(centres - neighbours), _CUBIC_SHARPNESS
-    weights = 1 - distances
-    if cubic:
-        near = 1 + distances**2 * ((slope + 2) * distances - slope - 3)
-        weights = np.where(distances < 1, near, slope * (distances - 1) * (distances - 2) ** 2)
-    weights = weights.astype(np.float32).reshape(len(weights), length, *[1] * (pixels.ndim - axis - 1))
-    taps = zip(neighbours.astype(np.intp), weights, strict=True)
-    return np.asarray(sum(pixels.take(indices, axis, mode="clip") * weight for indices, weight in taps))
+def apply_taps(pixels: NDArray[np.uint8], down: Taps, across: Taps) -> NDArray[np.uint8]:
+    """Filter `[height, width, 3]` down its columns and then across its rows, in floats, and round once."""
+    height, width, pixels = down.indices.shape[1], across.indices.shape[1], pixels.reshape(len(pixels), -1)
+    # A row holds the three channels of each pixel in turn. NumPy is several times as fast without that short axis.
+    across = Taps((3 * across.indices[..., None] + np.arange(3)).reshape(-1, 3 * width), across.weights.repeat(3, 1))
+    filtered = np.empty((height, 3 * width), np.uint8)
+    for rows in (slice(top, top + _STRIP_ROWS) for top in range(0, height, _STRIP_ROWS)):
+        strip = _weighted_sum(pixels, Taps(down.indices[:, rows], down.weights[:, rows, None]), axis=0)
+        filtered[rows] = np.rint(_weighted_sum(strip, across, axis=1)).clip(0, 255)
+    return filtered.reshape(height, width, 3)
+
+
+def _weighted_sum(pixels: NDArray[Any], taps: Taps, axis: int) -> NDArray[np.float32]:
+    terms = (pixels.take(indices, axis, mode="clip") * weights for indices, weights in zip(*taps, strict=True))
+    return reduce(iadd, terms)
 
 
 def mean_and_std(preprocessing: Preprocessing, channels: int) -> NDArray[np.float32]:
@@ -69,8 +73,13 @@ def mean_and_std(preprocessing: Preprocessing, channels: int) -> NDArray[np.floa
 
 def preprocess_into(planes: NDArray[Any], image: Image.Image, preprocessing: Preprocessing) -> None:
     """Write an RGB image into `[1 or 3, height, width]`. Integer planes are for a model that scales them itself."""
-    width, height = fitted_size(image.size, (planes.shape[1], planes.shape[2]), preprocessing)
-    image = resize(image, (width, height), preprocessing)
+    size = fitted_size(image.size, (planes.shape[1], planes.shape[2]), preprocessing)
+    write_planes(planes, resize(image, size, preprocessing), preprocessing)
+
+
+def write_planes(planes: NDArray[Any], image: Image.Image, preprocessing: Preprocessing) -> None:
+    """Write an image that has been resized into the top left of the planes, and pad the rest."""
+    width, height = image.size
     planes[:, height:] = planes[:, :, width:] = 0
     image, bands = (image.convert("L"), "L") if len(planes) == 1 else (image, preprocessing.channels.upper())
     for plane, band, mean, std in zip(

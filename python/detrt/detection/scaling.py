@@ -11,9 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from detrt.conventions import SCALING, SCALINGS, Conventions, Scaling
+from detrt.detection.backend import Backend
 from detrt.detection.counting import spread
 from detrt.detection.images import Source
-from detrt.detection.pipeline import Backend, Pipeline
+from detrt.detection.intake import Item, example_images
+from detrt.detection.pipeline import Pipeline
 from detrt.errors import InputError
 from detrt.progress import Progress
 from detrt.tensors import is_large
@@ -34,10 +36,12 @@ _Image = TypeVar("_Image")
 
 
 def measure_scaling(
-    backend: Backend, conventions: Conventions, images: Sequence[Source], progress: Progress, *, is_needed: bool = True
+    backend: Backend, conventions: Conventions, sources: Sequence[Item], progress: Progress, *, is_needed: bool = True
 ) -> Conventions:
     """Settle an unknown scaling, if one wins by a clear margin. Otherwise the leader becomes the placeholder."""
-    if not all(map(conventions.is_unknown, SCALING)) or len(images) < _LEAST_IMAGES:
+    if not all(map(conventions.is_unknown, SCALING)):
+        return conventions
+    if len(images := example_images(sources, _MOST_IMAGES)) < _LEAST_IMAGES:
         return conventions
     progress("Finding the scaling of the pixels")
     most_runs = _QUICK_RUNS if is_large(backend.inputs) and not is_needed else math.inf

@@ -37,6 +37,8 @@ class Detections:
     """This is each row's class, if rows have one column."""
     one_class: bool = False
     """Whether the model's own post-processing gives a query its best class alone."""
+    source_rows: NDArray[np.intp] | None = None
+    """After ranking, these say which of the model's rows each one was."""
 
     def best_pairs(self, count: int) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
         """Return the rows and columns of the best scores, best first, as RT-DETR's own post-processing takes them."""
@@ -51,7 +53,7 @@ class Detections:
         """Return the best pairs of a query and a class as labelled rows."""
         rows, columns = self.best_pairs(count)
         labels = columns.astype(np.float64) if self.labels is None else self.labels[rows]
-        return Detections(self.boxes[rows], self.scores[rows, columns, None], labels)
+        return Detections(self.boxes[rows], self.scores[rows, columns, None], labels, source_rows=rows)
 
 
 def column_slices(columns: Iterable[Column], width: int) -> dict[str, slice]:
@@ -87,6 +89,7 @@ def read(
     """`outputs` are one image's, and `size` is its width and height."""
     arrays, background = by_role(outputs, signature), conventions.background_class
     boxes = arrays["boxes"].reshape(-1, 4)
+    boxes = boxes[:, [1, 0, 3, 2]] if signature.has_y_first else boxes
     if offsets := signature.corner_offsets:
         boxes = np.tile(boxes[:, :2], 2) + np.tile(boxes[:, 2:], 2) * offsets
     boxes = boxes / ((size if signature.in_image_pixels else signature.frame) * 2)

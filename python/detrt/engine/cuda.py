@@ -114,6 +114,16 @@ class Stream:
     def download(self, array: NDArray[Any], address: int) -> None:
         call(driver.cuMemcpyDtoHAsync, array.ctypes.data, address, array.nbytes, self._stream)
 
+    def copy_rows(self, target: tuple[int, int], source: tuple[int, int], row_bytes: int, rows: int) -> None:
+        """Copy within the GPU. Each side is an address, and the bytes from the start of one row to the next."""
+        copy = driver.CUDA_MEMCPY2D()
+        # Unified addressing lets the driver find out whether the source is device, managed or mapped memory.
+        copy.srcMemoryType = driver.CUmemorytype.CU_MEMORYTYPE_UNIFIED
+        copy.dstMemoryType = driver.CUmemorytype.CU_MEMORYTYPE_DEVICE
+        (copy.dstDevice, copy.dstPitch), (copy.srcDevice, copy.srcPitch) = target, source
+        copy.WidthInBytes, copy.Height = row_bytes, rows
+        call(driver.cuMemcpy2DAsync, copy, self._stream)
+
     def synchronize(self) -> None:
         call(driver.cuStreamSynchronize, self._stream)
 

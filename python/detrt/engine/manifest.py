@@ -54,7 +54,7 @@ class Manifest:
     outputs: dict[str, TensorSpec]
     batch: BatchRange
     end_to_end: bool
-    """The engine takes pixels as they are, and itself scales them as `description` says."""
+    """The engine takes pixels as they are, and itself scales them and decodes the boxes, as `description` says."""
     description: Conventions
     precision: Numerics
     float_precision: Precision

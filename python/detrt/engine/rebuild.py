@@ -23,7 +23,10 @@ def rebuild_command(engine: Path, manifest: Manifest, batch: BatchRange, output:
     words += ["--precision", manifest.float_precision] if manifest.float_precision != "fp16" else []
     words += ["--attention", "portable"] if manifest.attention.reason == ASKED_FOR else []
     words += ["--max-loss", f"{limit:g}"] if (limit := _loss_limit(manifest.check)) is not None else []
-    words += ["--end-to-end"] if manifest.end_to_end else []
+    if frames := manifest.description.frames:
+        words += ["--frames", format_shape(frames.size), *(["--bgr"] if frames.channels == "bgr" else [])]
+    elif manifest.end_to_end:
+        words.append("--end-to-end")
     return shlex.join(words + (["--embed-plugin"] if manifest.attention.embedded else []))
 
 

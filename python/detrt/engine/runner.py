@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from functools import partial
 
-from detrt.conventions import Signature
+from detrt.conventions import Conventions
 from detrt.engine.loading import Loadable
 from detrt.options import Numerics
 from detrt.parity.candidate import Candidate
@@ -52,10 +52,11 @@ def engine_candidate(
     inputs: Mapping[str, TensorSpec],
     batch: BatchRange,
     precision: Numerics,
-    signature: Signature | None,
+    stored: Conventions | None,
     *,
     has_fp16: bool,
 ) -> Candidate:
     remedies = ["--precision fp32"] if has_fp16 else []
     remedies += ["--attention portable"] if engine.plugin or engine.host_code else []
-    return Candidate(EngineRunner(engine, inputs, batch.max), batch, precision, signature, tuple(remedies))
+    runner, signature = EngineRunner(engine, inputs, batch.max), stored.signature if stored else None
+    return Candidate(runner, batch, precision, signature, tuple(remedies), stored=stored)

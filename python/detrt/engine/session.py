@@ -6,6 +6,7 @@ TensorRT's guide advises. They all use the same buffers and activation memory, w
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -22,6 +23,8 @@ MAX_CONTEXTS = 8
 """Each context holds some memory of its own. A further batch size takes over the one that was used least recently."""
 
 WorkType = TypeVar("WorkType", bound=Work)
+Copy = Callable[[int, NDArray[Any]], None]
+"""This enqueues the filling of an input at a device address, in place of a plain copy of the host's array."""
 
 
 def _byte_count(shape: Shape, dtype: str) -> int:
@@ -36,8 +39,8 @@ def _is_known(shape: Shape) -> bool:
     return min(shape, default=0) >= 0
 
 
-class _GrowingBuffers:
-    """The device and pinned memory of the outputs whose size depends on the data."""
+class GrowingBuffers:
+    """Device and pinned memory whose size depends on the data, such as that of the boxes that NMS keeps."""
 
     def __init__(self, stream: Stream) -> None:
         self.shapes: dict[str, Shape] = {}
@@ -50,6 +53,10 @@ class _GrowingBuffers:
             capacity = 1 << (size - 1).bit_length()
             self._buffers[name] = self._stream.device_memory(capacity), self._stream.pinned_memory(capacity)
         return self._buffers[name][0]
+
+    def pinned(self, name: str, size: int) -> NDArray[np.uint8]:
+        self.reserve(name, size)
+        return self._buffers[name][1][:size]
 
     def download(self, name: str, dtype: str) -> NDArray[Any]:
         if not math.prod(shape := self.shapes[name]):
@@ -99,7 +106,7 @@ class Session(Generic[WorkType]):
         context = work.create_context(self._activations)
         shapes = context.resize(max_batch)
         self._varying_names = [name for name, shape in shapes.items() if not _is_known(shape)]
-        self._varying = _GrowingBuffers(stream)
+        self._varying = GrowingBuffers(stream)
         if self._varying_names:
             self.graph_refusal = f"the size of its output {self._varying_names[0]} depends on the data"
         sizes = {
@@ -129,21 +136,21 @@ class Session(Generic[WorkType]):
                 arrays[name] = _view(self.stream.pinned_memory(_byte_count(shape, spec.dtype)), shape, spec.dtype)
         return arrays
 
-    def run(self, inputs: Arrays) -> Arrays:
+    def run(self, inputs: Arrays, copy: Copy | None = None) -> Arrays:
         """Run one inference, and wait for it. The next call overwrites the results."""
         with on_gpu():
-            self.upload(inputs)
+            self.upload(inputs, copy)
             self.launch()
             outputs = self.download()
             self.stream.synchronize()
         return outputs
 
-    def upload(self, inputs: Arrays) -> None:
+    def upload(self, inputs: Arrays, copy: Copy | None = None) -> None:
         """Enqueue the copies of `inputs`, which are the leading rows of arrays from `allocate`."""
         batch = len(inputs[next(iter(self.work.inputs))])
         self._states[batch] = self._states.pop(batch) if batch in self._states else self._create_state(batch)
         for name, array in inputs.items():
-            self.stream.upload(self._addresses[name], array)
+            (copy or self.stream.upload)(self._addresses[name], array)
 
     def launch(self) -> None:
         """Enqueue the work, at the batch size of the last upload."""

@@ -5,10 +5,11 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 
 from detrt.conventions import Conventions
+from detrt.detection.backend import Backend
 from detrt.detection.categories import match_classes
 from detrt.detection.counting import spread
 from detrt.detection.evaluation import open_dataset, score_detector
-from detrt.detection.pipeline import Backend, Pipeline
+from detrt.detection.pipeline import Pipeline
 from detrt.errors import InputError
 from detrt.files import readable
 from detrt.options import CheckOptions
@@ -52,6 +53,8 @@ class AnnotatedImages:
         """An engine runs at its usual batch size, and a graph at its smallest."""
         batch = candidate.batch.min if candidate.graph else candidate.batch.opt
         conventions = replace(self._conventions, signature=candidate.signature or self._conventions.signature)
+        if (stored := candidate.stored) and stored.in_graph:
+            conventions = replace(conventions, preprocessing=stored.preprocessing, in_graph=stored.in_graph)
         with _pipeline(candidate.runner, batch, conventions) as pipeline:
             points = self._points(pipeline, f"the {candidate.kind}")
         return Scoring(self._name, len(self._dataset.files), self._original, points)

@@ -18,7 +18,7 @@ from detrt.parity.image_split import ImageSplit
 from detrt.parity.loss_estimate import LEAST_SCORE
 from detrt.parity.outputs import read_outputs
 from detrt.parity.reference import Reference
-from detrt.parity.samples import make_samples
+from detrt.parity.sampling import make_samples
 from detrt.parity.views import view_count
 from detrt.progress import Progress
 from detrt.tensors import elements_per_image

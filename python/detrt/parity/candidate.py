@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
-from detrt.conventions import Signature, SizeOrder
+from detrt.conventions import Conventions, Signature, SizeOrder
 from detrt.options import Numerics
 from detrt.parity.reference import Reference
 from detrt.parity.runner import Runner
@@ -33,9 +33,11 @@ class Candidate:
     """Given the original's graph, the reference and a failed image, this finds a graph's first wrong tensor."""
     size_order: SizeOrder | None = None
     """This is the order of the sides in its input of sizes, if that is known to it."""
+    stored: Conventions | None = None
+    """These are the conventions that it holds."""
 
     def samples_of(self, reference: Reference) -> Samples:
-        return reference.samples.for_inputs(self.runner.inputs, reference.conventions.preprocessing, self.size_order)
+        return reference.samples_for(self.runner.inputs, self.stored.in_graph if self.stored else None, self.size_order)
 
     @property
     def kind(self) -> Literal["graph", "engine"]:

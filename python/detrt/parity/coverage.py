@@ -10,7 +10,8 @@ from detrt.parity.limits import AGREEING, DETECTED, ENOUGH_DETECTIONS, ENOUGH_IM
 from detrt.parity.outputs import read_outputs
 from detrt.parity.reference import Reference
 from detrt.parity.results import Scoring, Step
-from detrt.parity.samples import DEFAULT_COUNT, GENERATED, RANDOM, Samples
+from detrt.parity.samples import GENERATED, RANDOM, Samples
+from detrt.parity.sampling import DEFAULT_COUNT
 
 _LEAST_AP = 1.0
 _NOT_THE_ORIGINAL = (

@@ -62,7 +62,9 @@ class _Tracer:
         self._tokens: NDArray[Any] | None = None
 
     def trace(self, network: Network, arithmetic: Arithmetic) -> _Trace:
-        samples = self._reference.samples.for_inputs(network.inputs, self._reference.conventions.preprocessing)
+        samples = self._reference.samples_for(
+            network.inputs, network.conventions.in_graph if network.conventions else None
+        )
         graph, names = graph_in_fp32(network, arithmetic), network.graph.tensors()
         tensors = [t for node in graph.nodes for t in node.outputs if t.name in names]
         watched = [tensor for tensor in tensors if is_float(tensor) and not is_sequence(tensor)]

@@ -16,5 +16,12 @@ def graph_candidate(network: Network, batch: BatchRange, *, was_slimmed: bool) -
         remedies += ["--precision fp32"] if network.typed else ["--precision fp16", "--precision fp32"]
     signature = network.conventions.signature if network.conventions else None
     return Candidate(
-        runner, batch, network.accuracy, signature, tuple(remedies), runner, partial(find_culprit, network)
+        runner,
+        batch,
+        network.accuracy,
+        signature,
+        tuple(remedies),
+        runner,
+        partial(find_culprit, network),
+        stored=network.conventions,
     )

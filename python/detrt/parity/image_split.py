@@ -13,7 +13,7 @@ from detrt.detection.images import read_image
 from detrt.errors import InputError
 from detrt.options import CheckOptions
 from detrt.parity.limits import ENOUGH_IMAGES
-from detrt.parity.samples import DEFAULT_COUNT, image_files
+from detrt.parity.sampling import DEFAULT_COUNT, image_files
 
 LEAST_IMAGES = ENOUGH_IMAGES * 3 // 2
 """A third of the images calibrate, and the rest must be enough for a conclusive check."""

@@ -1,18 +1,19 @@
 """Reference data: inputs, and what the original gave for them. It checks an engine on a machine without torch."""
 
+from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from detrt.conventions import PIXEL_SETTINGS, Conventions, Origin, Signature
+from detrt.conventions import PIXEL_SETTINGS, Conventions, InGraph, Origin, Signature, SizeOrder
 from detrt.detection.counting import counted
 from detrt.errors import InputError
 from detrt.parity.outputs import batch_axes, split_batch
 from detrt.parity.runner import Runner, quiet_polygraphy, run_batches
 from detrt.parity.samples import Samples
 from detrt.progress import Progress
-from detrt.tensors import Arrays, smallest_batch
+from detrt.tensors import Arrays, TensorSpec, smallest_batch
 
 
 @dataclass(frozen=True)
@@ -39,13 +40,24 @@ class Reference:
             self, conventions=replace(model, preprocessing=mine.preprocessing, signature=signature, origins=origins)
         )
 
+    def samples_for(
+        self, inputs: Mapping[str, TensorSpec], in_graph: InGraph | None, order: SizeOrder | None = None
+    ) -> Samples:
+        """Return the samples as a graph with these inputs takes them. The `order` is that of its input of sizes."""
+        preprocessing = self.conventions.preprocessing
+        if self.conventions.in_graph is None and in_graph:
+            return self.samples.for_in_graph(inputs, in_graph, preprocessing)
+        if self.conventions.in_graph != in_graph:
+            raise InputError(f"the original takes {self.conventions.frames}, and the other side does not")
+        return self.samples.for_inputs(inputs, preprocessing, order)
+
     def require_conventions(self, candidate: Conventions, excused: tuple[Origin, ...] = ("unknown",)) -> None:
         """Both sides of a check get the same tensors, so it cannot see that they prepare or read them differently.
 
         A convention may differ if the candidate has it from one of the `excused` origins.
         """
         for name in (*PIXEL_SETTINGS, "scores"):
-            ours, theirs = candidate.value_of(name), self.conventions.value_of(name)
+            ours, theirs = candidate.of_model().value_of(name), self.conventions.of_model().value_of(name)
             if ours != theirs and candidate.origins.get(name) not in excused:
                 raise InputError(
                     f"the two sides differ in their {name}: {ours} here, and {theirs} for {self.original}. "

@@ -5,21 +5,26 @@ import math
 import zipfile
 import zlib
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
+from annotated_types import Interval
 from pydantic import BaseModel, PositiveInt
 
 from detrt.conventions import Conventions, Preprocessing
 from detrt.errors import InputError, first_line
 from detrt.files import GIB, check_file, check_size
 from detrt.options import CheckOptions
+from detrt.parity.pixel_values import from_pixels, to_pixels
 from detrt.parity.reference import Reference
-from detrt.parity.samples import Samples, from_pixels, to_pixels
+from detrt.parity.samples import FramePictures, Samples
+from detrt.shapes import MAX_SIDE
 from detrt.tensors import Arrays, image_layout
 
 FORMAT = 2
 MAX_BYTES = 8 * GIB
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, NotImplementedError, TypeError, ValueError)
+_Side = Annotated[int, Interval(gt=0, le=MAX_SIDE)]
 
 
 class _Meta(BaseModel):
@@ -32,6 +37,7 @@ class _Meta(BaseModel):
     batch: int
     views: PositiveInt = 1
     files: tuple[str, ...] = ()
+    frame_size: tuple[_Side, _Side] | None = None
 
 
 def save(reference: Reference, path: Path) -> None:
@@ -46,10 +52,12 @@ def save(reference: Reference, path: Path) -> None:
         batch=reference.batch,
         views=samples.views,
         files=samples.files,
+        frame_size=samples.frames.size if samples.frames else None,
     )
     pixels = _as_pixels(samples.batched, reference.conventions.preprocessing)
     batched = {name: array for name, array in samples.batched.items() if name not in pixels}
     groups = {"pixels": pixels, "batched": batched, "shared": samples.shared}
+    groups["frames"] = {"pictures": samples.frames.pictures} if samples.frames else {}
     for kind, images in (("outputs", reference.outputs), ("dithered", reference.dithered or [])):
         groups |= {f"{kind}/{number}": outputs for number, outputs in enumerate(images)}
     arrays = {f"{group}/{name}": array for group, members in groups.items() for name, array in members.items()}
@@ -117,11 +125,15 @@ def _assemble(meta: _Meta, stored: Arrays, path: Path) -> Reference:
     outputs, dithered = ([_group(stored, f"{kind}/{n}") for n in range(count)] for kind in ("outputs", "dithered"))
     has_inputs = {array.shape[:1] for array in (pixels | batched).values()} == {(count,)}
     has_inputs &= len(meta.files) * meta.views in (0, count)
+    frames = FramePictures(meta.frame_size, stored["frames/pictures"]) if meta.frame_size else None
+    has_inputs &= frames is None or (frames.pictures.ndim == 4 and frames.pictures.shape[::3] == (count, 3))
     has_outputs = all(image and image.keys() == outputs[0].keys() for image in outputs + dithered * any(dithered))
     if not (count and has_inputs and has_outputs and all(image_layout(array.shape) for array in pixels.values())):
         raise InputError(f"{path} is damaged: it does not hold inputs and outputs for each of its images")
     images = {name: from_pixels(array, meta.description.preprocessing) for name, array in pixels.items()}
-    samples = Samples(meta.origin, meta.sizes, images | batched, _group(stored, "shared"), meta.views, meta.files)
+    samples = Samples(
+        meta.origin, meta.sizes, images | batched, _group(stored, "shared"), meta.views, meta.files, frames
+    )
     return Reference(
         meta.original,
         meta.is_true_original,

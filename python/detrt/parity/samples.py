@@ -1,51 +1,40 @@
-"""The inputs of a check: the user's images or generated pictures, and whatever else the model reads."""
+"""The inputs of a check, and how each model gets them."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
-from detrt.conventions import Conventions, Preprocessing, SizeOrder
-from detrt.detection.counting import spread
-from detrt.detection.feeding import fill_mask, size_inputs
-from detrt.detection.images import find_images, read_image
-from detrt.detection.resizing import fitted_size, mean_and_std, preprocess_into
-from detrt.detection.scenes import draw_scene
+from detrt.conventions import Conventions, Frames, InGraph, Preprocessing, SizeOrder
+from detrt.detection.feeding import size_inputs
+from detrt.detection.frames import enlarge
 from detrt.errors import InputError
-from detrt.files import readable
-from detrt.options import CheckOptions
-from detrt.parity.views import other_view, view_count
+from detrt.parity.pixel_values import from_pixels, rescaled, to_pixels
 from detrt.shapes import format_shape
 from detrt.tensors import (
     Arrays,
     InputRole,
     TensorSpec,
-    batch_input,
-    elements_per_image,
     image_input,
     image_layout,
     input_roles,
-    is_large,
-    require_image,
     smallest_batch,
 )
 
-DEFAULT_COUNT = 32
-MAX_ELEMENTS = 2**30
-"""This limits all samples together."""
 GENERATED = "generated pictures"
 RANDOM = "random inputs"
-_LARGE_GENERATED_COUNT = 8
-"""Generated pictures say little about most models, so few are run where they take long."""
-_LEAST_SIDE = 32
-_SEED = 7
-_MASKED_SHARE = 0.2
-_PIXEL_ERROR = 0.2
+
+
+class FramePictures(NamedTuple):
+    """Each sample is a camera's frame. That is too large to keep, so `enlarge` makes it from a smaller picture."""
+
+    size: tuple[int, int]
+    """This is the frames' height and width."""
+    pictures: NDArray[np.uint8]
+    """These are `[samples, height, width, 3]`, in RGB order."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +50,10 @@ class Samples:
     """Each image is followed by other views of it, so that it takes this many rows."""
     files: tuple[str, ...] = ()
     """These are the names of the images' files, where they are known."""
+    frames: FramePictures | None = None
+    """The `batched` inputs were made from these frames, on the CPU."""
+    enlarged_to: tuple[int, int] | None = None
+    """The only input holds the pictures of frames, and `feeds` brings them to this height and width."""
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -87,7 +80,26 @@ class Samples:
         return (np.arange(math.ceil(len(self) / size) * size).reshape(-1, size) % len(self)).tolist()
 
     def feeds(self, images: list[int]) -> Arrays:
+        if self.enlarged_to:
+            return {name: enlarge(array[images], self.enlarged_to) for name, array in self.batched.items()}
         return {name: array[images] for name, array in self.batched.items()} | self.shared
+
+    def has_frames(self, frames: Frames) -> bool:
+        return self.frames is not None and self.frames.size == frames.size
+
+    def for_in_graph(self, inputs: Mapping[str, TensorSpec], in_graph: InGraph, recorded: Preprocessing) -> "Samples":
+        """Return the samples for a graph that makes the model's input itself. They were scaled as `recorded`."""
+        ((name, spec),) = inputs.items()
+        if (frames := in_graph.frames) is None:
+            pixels = self.for_inputs({name: replace(spec, dtype="uint8")}, recorded)
+            return replace(pixels, batched={name: pixels.batched[name].astype(spec.dtype)})
+        if self.frames is None or not self.has_frames(frames):
+            raise InputError(
+                f"the reference data was not recorded on {frames}: "
+                "as the original, name the model or the .swapped.onnx file that build kept"
+            )
+        pictures = self.frames.pictures[..., :: -1 if frames.channels == "bgr" else 1]
+        return replace(self, batched={name: pictures}, shared={}, enlarged_to=frames.size)
 
     def smallest_feeds(self, inputs: Mapping[str, TensorSpec]) -> Iterator[Arrays]:
         """Yield all samples for a model with these inputs, in the smallest batches that it takes."""
@@ -104,7 +116,7 @@ class Samples:
         for scaling in conventions.likely_scalings():
             for feeds in self.smallest_feeds(inputs):
                 if image and feeds[image].dtype.kind == "f" and scaling != recorded:
-                    feeds[image] = _rescaled(feeds[image], recorded, scaling)
+                    feeds[image] = rescaled(feeds[image], recorded, scaling)
                 yield feeds
 
     def for_inputs(
@@ -129,7 +141,7 @@ class Samples:
             alike = {key: array for key, array in held.items() if array.shape[1:] == wanted.shape[1:]}
             if name in sizes and (order or name not in alike):
                 alike = {name: sizes[name]}
-            elif not alike and _takes_ones(wanted, roles[name]):
+            elif not alike and takes_ones(wanted, roles[name]):
                 alike = {name: np.ones((len(self), *wanted.at_batch(1)[1:]), wanted.dtype)}
             if name not in alike and len(alike) != 1:
                 listed = ", ".join(f"{key}:{format_shape((None, *a.shape[1:]))}" for key, a in self.batched.items())
@@ -141,114 +153,6 @@ class Samples:
                 array = _in_scale_of(wanted, array, preprocessing)
             batched[name] = np.ascontiguousarray(array, wanted.dtype)
         return replace(self, batched=batched, shared=shared)
-
-
-def make_samples(
-    inputs: Mapping[str, TensorSpec],
-    preprocessing: Preprocessing,
-    options: CheckOptions,
-    views: int | None = None,
-    files: Sequence[Path] = (),
-) -> Samples:
-    """Every dimension of the `inputs` but the batch is fixed. By default, small inputs get several `views`.
-
-    If `files` are given, they are the ones to take of the options' images.
-    """
-    rng, elements = np.random.default_rng(_SEED), elements_per_image(inputs)
-    count = options.samples or (_LARGE_GENERATED_COUNT if is_large(inputs) and not options.images else DEFAULT_COUNT)
-    files = files or spread(image_files(options), count)
-    views = (views or view_count(len(files), elements)) if files else 1
-    count = len(files) * views or count
-    if count * elements > MAX_ELEMENTS:
-        raise InputError(f"{count} samples of this size are too many to hold: lower --samples")
-    batched, shared, sizes, origin = {}, {}, [(1, 1)] * count, RANDOM
-    _refuse_image_without_batch(inputs)
-    if files or image_input(inputs):
-        name, layout = require_image(inputs, "--images")
-        batched[name] = np.empty((count, *inputs[name].at_batch(1)[1:]), inputs[name].dtype)
-        planes = layout.planes(batched[name])
-        images = (
-            _views(files, views, rng, preprocessing.bits)
-            if files
-            else _scenes(rng, math.isqrt(planes[0, 0].size), count)
-        )
-        for number, image in enumerate(images):
-            sizes[number] = image.size
-            preprocess_into(planes[number], image, preprocessing)
-        for mask in (mask for mask, role in input_roles(inputs).items() if role == "mask"):
-            batched[mask] = np.empty((count, *inputs[mask].at_batch(1)[1:]), inputs[mask].dtype)
-            for row, size in zip(batched[mask], sizes, strict=True):
-                fill_mask(row, fitted_size(size, planes.shape[2:], preprocessing), planes.shape[2:])
-        origin = f"images of {readable(options.images)}" if options.images else GENERATED
-
-    batch, roles = inputs[batch_input(inputs)].shape[0], input_roles(inputs)
-    implied = size_inputs(inputs, sizes, preprocessing.sizes)
-    for name, spec in inputs.items():
-        shape = (count, *spec.at_batch(1)[1:])
-        if name in batched:
-            continue
-        if spec.shape[0] not in (None, batch):
-            shared[name] = _noise(rng, spec.at_batch(1), spec.dtype)
-        elif name in implied:
-            batched[name] = implied[name]
-        else:
-            batched[name] = (
-                np.ones(shape, spec.dtype) if _takes_ones(spec, roles[name]) else _noise(rng, shape, spec.dtype)
-            )
-    return Samples(origin, sizes, batched, shared, views, tuple(readable(file.name) for file in files))
-
-
-def _refuse_image_without_batch(inputs: Mapping[str, TensorSpec]) -> None:
-    name, spec = next(iter(inputs.items()))
-    layout = image_layout((1, *spec.shape))
-    if (
-        not image_input(inputs)
-        and layout
-        and layout.channels == 3
-        and all((side or 0) >= _LEAST_SIDE for side in layout.size)
-    ):
-        raise InputError(
-            f"the input {name}:{format_shape(spec.shape)} is an image with no batch axis: export it with one"
-        )
-
-
-def image_files(options: CheckOptions) -> list[Path]:
-    return find_images(options.images) if options.images else []
-
-
-def to_pixels(images: NDArray[Any], preprocessing: Preprocessing) -> NDArray[np.uint8] | None:
-    """Return a batch of images as they were before they were scaled, or None if they are not scaled pixels."""
-    mean, std = _mean_and_std(images, preprocessing)
-    pixels = np.empty(images.shape, np.uint8)
-    for number, image in enumerate(images):
-        exact = (image * std + mean) / np.float32(preprocessing.scale)
-        rounded = exact.round().clip(0, 255)
-        if not np.abs(exact - rounded).max() <= _PIXEL_ERROR:
-            return None
-        pixels[number] = rounded
-    return pixels
-
-
-def from_pixels(pixels: NDArray[Any], preprocessing: Preprocessing) -> NDArray[np.float32]:
-    """Scale a batch of images, to the very values that `preprocess_into` gives."""
-    mean, std = _mean_and_std(pixels, preprocessing)
-    images = np.multiply(pixels, np.float32(preprocessing.scale), dtype=np.float32)
-    images -= mean
-    images /= std
-    return images
-
-
-def _rescaled(images: NDArray[Any], old: Preprocessing, new: Preprocessing) -> NDArray[Any]:
-    """Return a batch of images as the `new` pre-processing would have scaled them."""
-    mean, std = _mean_and_std(images, old)
-    return from_pixels((images * std + mean) / np.float32(old.scale), new).astype(images.dtype)
-
-
-def _mean_and_std(images: NDArray[Any], preprocessing: Preprocessing) -> NDArray[np.float32]:
-    """Return the two, each in a shape that broadcasts over one image of the batch."""
-    layout = image_layout(images.shape)
-    assert layout is not None
-    return mean_and_std(preprocessing, layout.channels).reshape(layout.shape(2, (1, 1)))
 
 
 def _in_layout_of(wanted: TensorSpec, array: NDArray[Any]) -> NDArray[Any]:
@@ -272,22 +176,6 @@ def _in_scale_of(wanted: TensorSpec, images: NDArray[Any], preprocessing: Prepro
     return pixels
 
 
-def _takes_ones(spec: TensorSpec, role: InputRole) -> bool:
+def takes_ones(spec: TensorSpec, role: InputRole) -> bool:
     """Tell whether an input is a pixel mask, or holds integers that are likely to be some other mask."""
     return role == "mask" or (role != "image" and np.dtype(spec.dtype).kind != "f")
-
-
-def _views(files: Sequence[Path], views: int, rng: np.random.Generator, bits: int | None) -> Iterator[Image.Image]:
-    for image in (read_image(file, bits=bits) for file in files):
-        yield image
-        yield from (other_view(image, rng) for _ in range(views - 1))
-
-
-def _scenes(rng: np.random.Generator, side: int, count: int) -> Iterator[Image.Image]:
-    return (draw_scene(rng, side=max(side, 256), textured=True).image for _ in range(count))
-
-
-def _noise(rng: np.random.Generator, shape: tuple[int, ...], dtype: str) -> NDArray[Any]:
-    if np.dtype(dtype).kind == "f":
-        return rng.standard_normal(shape, np.float32).astype(dtype)
-    return (rng.random(shape) < _MASKED_SHARE).astype(dtype)

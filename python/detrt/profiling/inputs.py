@@ -5,7 +5,7 @@ from pathlib import Path
 
 from detrt.conventions import Preprocessing
 from detrt.options import CheckOptions
-from detrt.parity.samples import DEFAULT_COUNT, make_samples
+from detrt.parity.sampling import DEFAULT_COUNT, make_samples
 from detrt.shapes import BatchRange
 from detrt.tensors import Arrays, TensorSpec
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from detrt.conventions import Conventions, Preprocessing
-from detrt.detection.images import Source
-from detrt.detection.pipeline import Backend
+from detrt.detection.backend import Backend
+from detrt.detection.intake import Item
 from detrt.detection.scaling import measure_scaling
 from detrt.detection.signatures import signature_by_names
 from detrt.engine import loading, manifest
@@ -17,7 +17,7 @@ from detrt.errors import InputError
 from detrt.files import readable
 from detrt.options import ModelOptions, RunOptions
 from detrt.progress import Progress
-from detrt.sources.conventions import require_calibrated_scaling, with_options
+from detrt.sources.conventions import refuse_built_in, require_calibrated_scaling, with_options
 from detrt.sources.names import Model, is_onnx
 
 
@@ -27,7 +27,7 @@ class OpenModel(NamedTuple):
     assumed: list[str]
 
 
-def open_backend(model: Model, options: RunOptions, examples: Sequence[Source], progress: Progress) -> OpenModel:
+def open_backend(model: Model, options: RunOptions, examples: Sequence[Item], progress: Progress) -> OpenModel:
     """The `examples` are images that may decide the scaling. It is an error if any convention stays unknown."""
     stored = manifest.load(Path(model)) if loading.is_engine(Path(model)) else None
     opened = _open_engine(Path(model), stored, options, progress) if stored else _open_model(model, options, progress)
@@ -62,8 +62,10 @@ def _open_engine(path: Path, stored: Manifest, options: RunOptions, progress: Pr
     engine = loading.prepare(path, stored, options.engine, progress)
     progress(f"Loading {path}")
     session = engine.open(batch.opt)
+    from detrt.engine.backend import session_backend  # Late, since it needs CUDA's bindings.
+
     session.graphs = options.cuda_graphs
-    backend = Backend(str(engine.runtime), stored.inputs, batch, session.allocate, session.run, session.close)
+    backend = session_backend(session, str(engine.runtime), stored.inputs, batch)
     return OpenModel(backend, conventions, conventions.still_assumed(stored.source.assumed))
 
 
@@ -73,8 +75,7 @@ def _engine_conventions(path: Path, stored: Manifest, options: ModelOptions) -> 
     if not stored.end_to_end:
         outside += ["scaling", "mean", "std", "channels", "size_order", "scores", "background"]
         outside += ["outputs", "columns", "box_format", "box_frame"]
-    if fixed := [name for name, value in vars(options).items() if value is not None and name not in outside]:
-        raise InputError(f"{path} has its settings built in: to change --{fixed[0].replace('_', '-')}, build it again")
+    refuse_built_in(path, options, outside)
     conventions, signature = stored.description, signature_by_names(stored.outputs, stored.description)
     if conventions.class_count is None and signature and signature.logits:
         conventions = replace(conventions, class_count=stored.outputs[signature.logits].shape[-1])

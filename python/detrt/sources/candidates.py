@@ -63,7 +63,9 @@ def read_on_its_own_terms(
 
 
 def _without_defaults(stored: Conventions | None) -> Conventions | None:
-    """A graph acts on no default about its pixels, so the user may still say otherwise."""
+    """A graph acts on no default about its pixels, so the user may still say otherwise, unless it takes frames."""
+    if stored and stored.in_graph:
+        return stored
     defaults = [name for name in PIXEL_SETTINGS if stored and stored.origins.get(name) == "family default"]
     return stored and stored.with_origin("unknown", defaults)
 
@@ -85,7 +87,7 @@ def _open_graph(path: Path, shapes: Shapes) -> OpenCandidate:
 
 def _open_engine(path: Path, options: EngineOptions, progress: Progress) -> OpenCandidate:
     stored = manifest.load(path)
-    engine, signature = loading.prepare(path, stored, options, progress), stored.description.signature
+    engine, conventions = loading.prepare(path, stored, options, progress), stored.description
     has_fp16 = stored.float_precision == "fp16"
-    candidate = engine_candidate(engine, stored.inputs, stored.batch, stored.accuracy, signature, has_fp16=has_fp16)
+    candidate = engine_candidate(engine, stored.inputs, stored.batch, stored.accuracy, conventions, has_fp16=has_fp16)
     return OpenCandidate(candidate, stored.description)

@@ -1,6 +1,6 @@
 """Applying the user's options to a model's conventions. Running an engine needs this, so it imports no ONNX library."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
@@ -19,6 +19,8 @@ def with_options(
     conventions: Conventions, options: ModelOptions, inputs: Mapping[str, TensorSpec] | None = None
 ) -> Conventions:
     """The model's `inputs` give the size of `--box-frame input`."""
+    if conventions.frames:
+        refuse_built_in("a graph that takes frames", options, ["class_names", "bits"])
     values = {name: value for name in _SAME_NAMES if (value := getattr(options, name)) is not None}
     values |= _scaling(conventions, options) | ({"sizes": options.size_order} if options.size_order else {})
     if options.resize or options.size:  # Both replace the sizes in a configuration.
@@ -31,6 +33,13 @@ def with_options(
     if options.class_names:
         return conventions.with_values("option", class_names=fit_class_names(options.class_names, conventions))
     return conventions
+
+
+def refuse_built_in(subject: object, options: ModelOptions, changeable: Collection[str]) -> None:
+    """Refuse the options that are given and are not `changeable`."""
+    if fixed := [name for name, value in vars(options).items() if value is not None and name not in changeable]:
+        option = fixed[0].replace("_", "-")
+        raise InputError(f"{subject} has its settings built in: to change --{option}, build it again")
 
 
 def require_calibrated_scaling(path: Path, chosen: Quantization | None, stored: Conventions, used: Conventions) -> None:

@@ -5,10 +5,10 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from detrt.conventions import SCALING, Conventions
+from detrt.conventions import SCALING, Conventions, Frames
+from detrt.detection.backend import Backend
 from detrt.detection.feeding import can_feed
 from detrt.detection.images import find_images
-from detrt.detection.pipeline import Backend
 from detrt.detection.scaling import measure_scaling
 from detrt.files import readable
 from detrt.graph.compile import read_network
@@ -21,7 +21,7 @@ from detrt.parity.graph_runner import GraphRunner
 from detrt.parity.image_split import ImageSplit, split_images
 from detrt.parity.reference import Reference, record_outputs
 from detrt.parity.runner import Runner
-from detrt.parity.samples import make_samples
+from detrt.parity.sampling import make_samples
 from detrt.progress import Progress
 from detrt.shapes import Shapes
 from detrt.sources.candidates import OpenCandidate
@@ -85,9 +85,16 @@ class Original:
         return original, split
 
     def record(
-        self, options: CheckOptions, progress: Progress, views: int | None = None, files: Sequence[Path] = ()
+        self,
+        options: CheckOptions,
+        progress: Progress,
+        views: int | None = None,
+        files: Sequence[Path] = (),
+        frames: Frames | None = None,
     ) -> Reference:
-        samples = make_samples(self.inputs, self.conventions.preprocessing, options, views, files)
+        """With `frames`, each image is first made into one, unless this model takes frames itself."""
+        frame_size = frames.size if frames and not self.conventions.in_graph else None
+        samples = make_samples(self.inputs, self.conventions.preprocessing, options, views, files, frame_size)
         signature = self.conventions.signature
         return Reference(
             f"{self.name} in {self.runner.name}",
@@ -99,12 +106,14 @@ class Original:
             record_outputs(self.dithered, samples, "Measuring rounding noise", progress, signature),
         )
 
-    def standard(self, options: CheckOptions, progress: Progress, split: ImageSplit | None = None) -> Standard:
+    def standard(
+        self, options: CheckOptions, progress: Progress, split: ImageSplit | None = None, frames: Frames | None = None
+    ) -> Standard:
         """Run it on the check's images, and on any annotated ones. With a `split`, calibration sees none of them."""
         annotated = (
             AnnotatedImages(self.runner, self.conventions, options, progress, split) if options.annotations else None
         )
-        reference = self.record(options, progress, files=split.judged if split else ())
+        reference = self.record(options, progress, files=split.judged if split else (), frames=frames)
         return Standard(reference, self.network, annotated, options.max_loss)
 
 
@@ -140,13 +149,16 @@ def open_original(
 def open_original_of(opened: OpenCandidate, model: Model, options: ParityOptions, progress: Progress) -> Original:
     """Open a model at the image size of something that was made from it, which may know more of its conventions."""
     inputs, shapes, images = opened.candidate.runner.inputs, options.shapes, options.check.images
-    if not is_onnx(model):
+    in_graph = opened.conventions.in_graph if opened.conventions else None
+    if in_graph:
+        shapes = {} if is_onnx(model) else {"images": (1, 3, *in_graph.size)}
+    elif not is_onnx(model):
         image = image_input(inputs)
         layout = image_layout(inputs[image].shape) if image else None
         shapes = {"images": (1, 3, *(side or 0 for side in layout.size))} if layout else {}
     original = open_original(model, options.model, shapes, progress, images)
     if opened.conventions:
-        original = replace(original, conventions=original.conventions.filled_from(opened.conventions))
+        original = replace(original, conventions=original.conventions.filled_from(opened.conventions.of_model()))
     return original.with_measured_scaling(images, progress, is_needed=bool(options.check.annotations))
 
 

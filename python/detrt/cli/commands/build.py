@@ -15,7 +15,7 @@ from detrt.cli.output import run
 from detrt.options import BuildAttention
 
 if TYPE_CHECKING:
-    from detrt.api.build import BuildResult
+    from detrt.building.steps import BuildResult
     from detrt.engine.manifest import Int8Speed
 
 
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 @options.shapes("--min-shapes", "--minShapes", help="The smallest batch.")
 @options.shapes("--max-shapes", "--maxShapes", help="The largest batch.")
 @click.option("--end-to-end", is_flag=True, help="Take uint8 pixels and image sizes; give labels, boxes and scores.")
+@options.frames
 @click.option("--embed-plugin", is_flag=True, help="Store the plugin in the engine, which then holds host code.")
 @options.check
 @click.option("--reference", type=options.PATH, help="Check against the reference data of an earlier build.")

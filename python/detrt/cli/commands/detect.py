@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -10,48 +10,40 @@ import click
 
 import detrt
 from detrt.cli import options
-from detrt.cli.output import run
-from detrt.progress import Progress
+from detrt.cli.output import report_failure, working
 
 
 @click.command()
 @click.argument("model")
-@click.argument("images", metavar="IMAGE...", nargs=-1, required=True)
+@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
 @click.option("--threshold", type=float, help=f"The score to exceed. [default: {detrt.DetectOptions().threshold}]")
-@click.option("-o", "--save", type=options.PATH, help="A folder for pictures with the boxes drawn.")
+@click.option("-o", "--save", type=options.PATH, help="A folder for pictures and videos with the boxes drawn.")
 @options.run
 @options.as_json
-def detect(model: str, images: tuple[str, ...], save: Path | None, as_json: bool, **given: Any) -> None:
-    """Find objects in image files or folders, with a MODEL or an engine."""
-    chosen = options.take(detrt.DetectOptions, given)
+@click.option("--jsonl", "as_lines", is_flag=True, help="Print a line of JSON for each image or frame.")
+def detect(
+    model: str, sources: tuple[str, ...], save: Path | None, as_json: bool, as_lines: bool, **given: Any
+) -> None:
+    """Find objects with a MODEL or an engine.
 
-    def work(progress: Progress) -> list[dict[str, Any]]:
-        return [
-            {
-                "image": click.format_filename(boxes.image),
-                "xyxy": boxes.xyxy.astype(float).round(3).tolist(),
-                "confidence": boxes.confidence.astype(float).round(6).tolist(),
-                "class_id": boxes.class_id.tolist(),
-                "class_name": boxes.class_name,
-            }
-            | ({"error": click.format_filename(boxes.error)} if boxes.error else {})
-            for boxes in detrt.detect(model, images, save, chosen, progress)
-        ]
+    A SOURCE is an image, a folder of images, a video file, a camera such as /dev/video0, or a stream's URL.
+    """
+    from detrt.cli.detections import Printer
 
-    results = run(work, _report, as_json)
-    errors = [entry["error"] for entry in results if "error" in entry]
-    if save and len(errors) < len(results):
-        click.echo(f"The pictures are in {click.format_filename(save)}", err=as_json)
-    for error in errors:
-        click.echo(f"Error: {error}", err=True)
-    if errors:
-        click.get_current_context().exit(detrt.InputError.exit_status)
-
-
-def _report(results: list[dict[str, Any]]) -> Iterator[str]:
-    for entry in results:
-        if "error" not in entry:
-            count = len(entry["xyxy"])
-            yield f"{entry['image']}: {count} {'object' if count == 1 else 'objects'}"
-        for name, score, box in zip(entry["class_name"], entry["confidence"], entry["xyxy"], strict=True):
-            yield f"  {name} {score:.2f} at {', '.join(f'{side:.0f}' for side in box)}"
+    if as_json and as_lines:
+        raise detrt.InputError("--json and --jsonl cannot be used together")
+    chosen, failure = options.take(detrt.DetectOptions, given), None
+    with working() as terminal:
+        printer = Printer(terminal.write, "json" if as_json else "lines" if as_lines else "text")
+        try:
+            with closing(detrt.detect_stream(model, sources, save, chosen, terminal.progress)) as results:
+                for boxes in results:
+                    printer.add(boxes)
+        except BrokenPipeError:  # Whatever reads the results has seen enough, as `head` does.
+            raise
+        except (Exception, KeyboardInterrupt) as error:
+            if not printer.count:
+                raise
+            failure = report_failure(error)  # The results so far stand, and the JSON stays whole.
+        printer.finish(failure, save)
+    click.get_current_context().exit(failure[1] if failure else detrt.InputError.exit_status if printer.errors else 0)

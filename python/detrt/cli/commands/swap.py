@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 )
 @options.shapes("--shapes", help="Sizes for free dimensions, as in images:1x3x640x640.")
 @options.slim
+@options.frames
 @click.option(
     "--images",
     type=options.PATH,
@@ -41,7 +42,7 @@ if TYPE_CHECKING:
 def swap(model: Path, output: Path, as_json: bool, **given: Any) -> None:
     """Replace each attention subgraph of an ONNX file with one node.
 
-    A file with nothing to swap is refused, unless --precision is given.
+    A file with nothing to swap is refused, unless --precision or --frames is given.
     """
     run(partial(detrt.swap, model, output, options.take(detrt.SwapOptions, given)), _report, as_json)
 

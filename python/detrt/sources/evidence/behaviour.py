@@ -18,7 +18,7 @@ from detrt.graph.network import Network
 from detrt.graph.nodes import comes_from, is_constant, is_float
 from detrt.options import CheckOptions, ModelOptions
 from detrt.parity.graph_runner import graph_function
-from detrt.parity.samples import make_samples
+from detrt.parity.sampling import make_samples
 from detrt.sources.conventions import described_signature
 from detrt.sources.evidence import readings, structure
 from detrt.tensors import Arrays, batch_input, image_layout, is_large, smallest_batch
