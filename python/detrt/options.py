@@ -236,6 +236,10 @@ class ProfileOptions:
     """With none, sizes across the engine's range are timed."""
     images: Path | None = None
     """A folder of images to time on. None generates pictures."""
+    frame_size: tuple[_Side, _Side] | None = None
+    """Frames of this height and width are timed from the host to boxes. None is the engine's own, or 1080x1920."""
+    bgr: bool | None = None
+    """Whether those frames are in OpenCV's order of colours. None is the engine's own order, or RGB."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -249,6 +253,9 @@ class CompareOptions:
     """Sizes for free dimensions, the batch among them. The default is a batch of 1."""
     slim: bool = True
     tensorrt_root: Path | None = None
+    frame_size: tuple[_Side, _Side] | None = None
+    bgr: bool | None = None
+    """These two describe the frames that are timed from the host to boxes, as in `ProfileOptions`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -261,3 +268,19 @@ class TritonOptions:
     queue_delay: Annotated[int, Interval(ge=0, le=60_000_000)] | None = None
     """How many microseconds a request may wait to share a batch. None keeps the configuration's, or is 100."""
     engine: EngineOptions = field(default_factory=EngineOptions)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeepStreamOptions:
+    build: BuildOptions = field(default_factory=BuildOptions)
+    """`frames`, `end_to_end` and `embed_plugin` cannot be used."""
+    sources: tuple[str, ...] = field(default=(), repr=False)
+    """Each is a URL, a file or /dev/videoN. With none, the folder's stay, or it plays DeepStream's sample video."""
+    source_size: tuple[_Side, _Side] | None = None
+    """This is the sources' height and width. None is 1080 by 1920, and 480 by 640 for a camera."""
+    display: bool = False
+    """deepstream-app shows the boxes in a window."""
+    threshold: Annotated[float, Interval(ge=0, le=1)] | None = None
+    """This is the lowest score of a detection. None keeps the folder's, or is that of `DetectOptions`."""
+    batch: _Batch | None = None
+    """The engine takes batches from 1 to this size. None is the number of sources, unless `build` has shapes."""

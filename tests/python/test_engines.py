@@ -18,9 +18,9 @@ from transformers.models.deformable_detr.modeling_deformable_detr import MultiSc
 
 import detrt
 from conftest import ROOT
-from detrt.api.compare import NVIDIA, PLUGIN, PORTABLE, STOCK, CompareResult, contending_networks, side_by_side
 from detrt.cli.commands.compare import report
 from detrt.cli.main import cli
+from detrt.conventions import Frames
 from detrt.deploy.tool_commands import loading_commands
 from detrt.engine import loading, manifest
 from detrt.engine.manifest import AttentionPath
@@ -29,7 +29,10 @@ from detrt.graph.functions import single_node_model
 from detrt.graph.network import Network
 from detrt.graph.operators import Attention
 from detrt.graph.passes.nvidia_plugin import NVIDIA_PLUGIN, use_nvidia_plugin
-from detrt.profiling.statistics import Trace, timing_of
+from detrt.profiling.comparison import NVIDIA, PLUGIN, PORTABLE, STOCK, CompareResult, side_by_side
+from detrt.profiling.contenders import contending_networks
+from detrt.profiling.frame_rate import FrameRate
+from detrt.profiling.statistics import Trace, summarize, timing_of
 from detrt.progress import silent
 from detrt.sources.original import open_original
 from detrt.system.machine import Gpu, find_gpu
@@ -199,7 +202,7 @@ def test_compare_makes_four_graphs_and_reports_them_side_by_side(demo_onnx, buil
     samples = original.record(options.check, silent).samples
     graphs = contending_networks(original.network(), samples, ORIN, options, silent)
     kinds = ("GridSample", NVIDIA_PLUGIN, "GatherND", "MSDeformableAttention")
-    counts = [[operators(make().to_onnx())[kind] for kind in kinds] for make in graphs.values()]
+    counts = [[operators(make(()).network.to_onnx())[kind] for kind in kinds] for make in graphs.values()]
     # The rewrites, which the stock export does not get, gather the selected tokens with one more GatherND.
     assert counts == [[9, 0, 0, 0], [0, 3, 1, 0], [0, 0, 3 + 1, 0], [0, 0, 1, 3]]
     with pytest.raises(detrt.InputError, match="swapped already"):
@@ -210,16 +213,18 @@ def test_compare_makes_four_graphs_and_reports_them_side_by_side(demo_onnx, buil
         name: timing_of(Trace([0], [1], [ms], [1], 0.01), 1) for name, ms in ((STOCK, 6), (PORTABLE, 4), (NVIDIA, 5))
     }
     checks = {STOCK: passed, PORTABLE: passed, NVIDIA: replace(passed, passed=False)}
-    result = CompareResult(
-        "demo", "a runtime", "fp16", 1, side_by_side({PLUGIN: detrt.MachineError("no headers")}, checks, timings), []
-    )
+    rates = {PORTABLE: FrameRate(1, 80, 10, summarize([14, 15, 19])), NVIDIA: "it gives NaN"}
+    contenders = side_by_side({PLUGIN: detrt.MachineError("no headers")}, checks, timings, rates)
+    result = CompareResult("demo", "a runtime", "fp16", 1, contenders, [], frames=Frames((720, 1280)))
     text = "\n".join(report(result))
+    assert re.search(r"720 high and 1280 wide\n.*\ndetrt portable +80\.0 +15\.00 +19\.00\nNot timed", text)
+    assert "(NVIDIA's plugin), since it gives NaN\n\nThe engines alone" in text
     assert re.search(r"1\.20x +FAILED\ndetrt portable +4\.000 +4\.000 +6\.000 +100\.0 +1\.50x +passed", text)
     assert "detrt plugin cannot run: no headers" in text
     assert result.exit_status() == 0
 
     def status(failures, checks):
-        contenders = side_by_side(failures, checks, dict.fromkeys(checks, timings[STOCK]))
+        contenders = side_by_side(failures, checks, dict.fromkeys(checks, timings[STOCK]), {})
         return replace(result, contenders=contenders).exit_status()
 
     lacking, crashed = detrt.MachineError("no headers"), detrt.CrashError("SIGSEGV")

@@ -6,22 +6,31 @@ import re
 import sys
 import time
 from collections import Counter
+from dataclasses import replace
 from html.parser import HTMLParser
 from typing import get_args
 
+import numpy as np
 import pytest
+from PIL import Image
 
+import detrt
 from detrt.cli.commands.profile import report
+from detrt.conventions import Conventions, Frames, InGraph, Preprocessing
 from detrt.graph.compile import read_network
 from detrt.graph.network import Network
+from detrt.graph.passes.processing.forms import take_frames
+from detrt.options import validated
 from detrt.profiling import jetson
-from detrt.profiling.inputs import sweep
-from detrt.profiling.layers import Stage, groups_of, mean_layers, source_nodes
+from detrt.profiling.frame_rate import FrameRate, host_limit_warnings
+from detrt.profiling.inputs import make_footage, sweep
+from detrt.profiling.layers import Stage, groups_of, mean_layers, source_nodes, with_resizing
 from detrt.profiling.page import render
 from detrt.profiling.readings import Reading, combine
-from detrt.profiling.results import Memory, Profile, Run, run_warnings
+from detrt.profiling.results import Memory, Profile, Run, beside_runs, run_warnings
 from detrt.profiling.stages import stages
 from detrt.profiling.statistics import Trace, summarize, timing_of, warnings_about
+from detrt.progress import silent
 from detrt.shapes import BatchRange
 
 HOSTILE = '<script>alert("x")</script> $\\frac$ [b]{{7*7}}&amp;'
@@ -30,6 +39,9 @@ ORIN_NANO = (
     f"{START} EMC_FREQ 40%@2133 GR3D_FREQ 97%@[612] cpu@50C gpu@51.5C tj@52C "
     "VDD_IN 12500mW/9000mW VDD_CPU_GPU_CV 4700mW/3000mW VDD_SOC 2800mW/2000mW"
 )
+
+
+HD, CAMERA = Frames((1080, 1920)), Frames((6, 8), "bgr")
 
 
 def timing(gpu=(2.0,) * 10, host=0.1, upload=0.5, batch=1):
@@ -58,6 +70,45 @@ def test_warnings(measured, words):
     assert all(
         word in warning for word, warning in zip(words, warnings_about({"a": measured, "b": measured}), strict=True)
     )
+
+
+@pytest.mark.parametrize(
+    ("frames", "own", "advice"),
+    [
+        (HD, None, "the CPU resizes each frame. Build with --frames 1080x1920 to do that on the GPU"),
+        (CAMERA, HD, f"the engine takes {HD}, so the CPU converts these. Build it with --frames 6x8 --bgr"),
+        (HD, HD, "it copies each frame and decodes its boxes. Frames in GPU memory are not copied by the CPU"),
+    ],
+)
+def test_the_host_is_the_limit_below_four_fifths_of_the_engines_throughput(frames, own, advice):
+    """The engine alone takes 250 images a second."""
+    measured = {f"at {rate}": (FrameRate(1, rate, 10, summarize([1])), timing()) for rate in (199, 201)}
+    warnings = list(host_limit_warnings(measured, frames, own))
+    assert warnings == [f"The host, not the GPU, limits the frames a second: {advice} (at 199)"]
+    assert not list(host_limit_warnings({"at 201": measured["at 201"]}, frames, own))
+
+
+@pytest.mark.parametrize(
+    ("own", "chosen", "frames", "pixel"),
+    [
+        (None, {}, HD, [1, 2, 3]),
+        (None, {"size": (6, 8), "bgr": True}, CAMERA, [3, 2, 1]),
+        (CAMERA, {}, CAMERA, [3, 2, 1]),
+        (CAMERA, {"size": (4, 2)}, Frames((4, 2), "bgr"), [3, 2, 1]),
+        (CAMERA, {"bgr": False}, Frames((6, 8)), [1, 2, 3]),
+    ],
+)
+def test_frames_are_made_of_the_images_as_chosen_or_else_as_the_engine_takes_them(own, chosen, frames, pixel, tmp_path):
+    Image.new("RGB", (5, 5), (1, 2, 3)).save(tmp_path / "a.png")
+    footage = make_footage(Conventions(in_graph=InGraph(Preprocessing(), (2, 2), own)), tmp_path, **chosen)
+    assert (footage.frames, footage.arrays[0].dtype) == (frames, np.uint8)
+    assert np.array_equal(footage.arrays, np.broadcast_to(pixel, (1, *frames.size, 3)))
+
+
+@pytest.mark.parametrize("kind", [detrt.ProfileOptions, detrt.CompareOptions])
+def test_a_frame_size_that_is_too_large_is_refused(kind):
+    with pytest.raises(detrt.InputError, match="frame_size cannot be 5000"):
+        validated(kind(frame_size=(5000, 8)))
 
 
 def test_the_sweep_stays_in_the_range():
@@ -150,6 +201,20 @@ def test_stages_follow_from_data_flow_alone(demo_swapped, attention):
     assert set(found.values()) == set(get_args(Stage))
 
 
+def test_the_layers_before_the_models_first_resize_the_frames(demo_swapped):
+    network = read_network(demo_swapped).network
+    own = stages(network.graph)
+    take_frames(network, silent, Frames((48, 64)))
+    nodes = [node.name for node in network.graph.nodes if node.op in ("Gather", "Conv", "TopK")]
+    # The kept graph has the resizing nodes only if it was made by `swap --frames`.
+    for known in (own, stages(network.graph, takes_frames=True)):
+        layers = with_resizing(mean_layers([(name, 1) for name in nodes], 1, {}, known))
+        first = next(number for number, name in enumerate(nodes) if "Conv" in name)
+        assert first > 0
+        assert [layer.group for layer in layers[: first + 1]] == ["frame resizing"] * first + ["backbone"]
+        assert (groups_of(layers)[0].name, groups_of(layers)[0].layers) == ("frame resizing", first)
+
+
 def test_the_layers_of_a_real_build_find_their_stages(demo_swapped):
     """TensorRT-RTX logs each layer that it compiled, with the metadata that an engine's inspector gives."""
     trt = pytest.importorskip("tensorrt_rtx", reason="needs tensorrt-rtx")
@@ -195,9 +260,25 @@ def made_up_profile():
     ]
     warnings = list(run_warnings(runs))
     memory = Memory(2**20, 2**21, 2**20, 2**23)
-    return Profile(
-        HOSTILE, "a runtime", "fp16", "plugin", "NVML", None, memory, runs, 1, groups_of(layers), layers, warnings
-    )
+    rates = [FrameRate(1, 120, 10, summarize([9, 10, 14])), FrameRate(2, 110, 20, summarize([21]))]
+    facts = HOSTILE, "a runtime", "fp16", "plugin", "NVML", None, memory
+    return Profile(*facts, runs, 1, groups_of(layers), layers, warnings, frames=HD, frame_rates=rates)
+
+
+def test_a_frame_rate_stands_beside_the_run_with_a_graph_if_there_is_one():
+    profile = made_up_profile()
+    runs = profile.runs[:2] + profile.runs[3:]
+    pairs = beside_runs(profile.frame_rates, runs)
+    assert [timing.host.median for _, timing in pairs.values()] == [0.01, 1.5]
+
+
+def test_the_terminal_leads_with_the_best_frame_rate_or_why_there_is_none():
+    profile = made_up_profile()
+    first, *others = report(profile)
+    assert first == f"120.0 frames a second from host frame to boxes, at batch 1, on {HD}"
+    assert others[2].split() == ["batch", "1", "120.0", "10.00", "14.00", "250.0"]
+    first, *others = report(replace(profile, frame_rates=[], no_frame_rate="it is a head"))
+    assert (first, others[1][:7]) == ("Not timed from host frame to boxes, since it is a head", "Engine:")
 
 
 def test_the_terminal_shows_groups_and_missing_sensors():
@@ -220,6 +301,8 @@ def test_the_page_stands_alone_and_keeps_names_as_text():
             texts.append(data)
 
     Reader().feed(render(made_up_profile()))
-    assert (tags["svg"], tags["script"], tags["table"]) == (3, 0, 4)
+    assert (tags["svg"], tags["script"], tags["table"]) == (4, 0, 5)
+    assert tags["figcaption"] == tags["svg"]
+    assert texts.index("120.0 frames a second") < texts.index("From host frame to boxes") < texts.index("Warnings")
     assert all(link.startswith("#") for link in links)
     assert HOSTILE in texts

@@ -5,6 +5,8 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from dataclasses import replace
 from functools import partial
 from itertools import cycle
 from pathlib import Path
@@ -15,18 +17,24 @@ import pytest
 
 import detrt
 from detrt import DetectOptions, Detector, RunOptions
+from detrt.conventions import Conventions, Frames
 from detrt.detection.resizing import preprocess
 from detrt.detection.scenes import draw_scene
+from detrt.engine import manifest
 from detrt.graph.compile import read_network
 from detrt.model.kernel_library import KernelLibrary
 from detrt.parity.graph_runner import graph_function
+from detrt.profiling.inputs import make_footage
+from detrt.progress import silent
+from detrt.tensors import TensorSpec
 from stand_in import cpu_work, driver
 from tests.python.kernel_in_model import run_on_gpu, with_kernel
 from tests.python.scenes import annotated_scenes
 
 SCENES = [draw_scene(np.random.default_rng(seed)).image for seed in range(6)]
 FEW_SAMPLES = detrt.CheckOptions(samples=2)
-BRIEFLY = ("--warm-up", 0, "--duration", 0.001)
+BRIEFLY = ("--warm-up", 0, "--duration", 0.001, "--frame-size", "48x64")
+INSTANT = detrt.TimingOptions(warm_up=0, duration=1e-9)
 
 
 @pytest.fixture(scope="module")
@@ -149,19 +157,94 @@ def test_tensorrts_own_reason_is_shown_when_an_engine_does_not_load(built, monke
 
 
 def test_profile_times_each_batch_with_and_without_a_graph(built, tmp_path):
-    before, timing = driver.graph_launches(), detrt.TimingOptions(warm_up=0, duration=1e-9)
-    profile = detrt.profile(built.engine, tmp_path / "page.html", detrt.ProfileOptions(timing=timing))
+    before, options = driver.graph_launches(), detrt.ProfileOptions(timing=INSTANT, frame_size=(48, 64))
+    profile = detrt.profile(built.engine, tmp_path / "page.html", options)
     runs = [(run.batch, run.cuda_graph, run.timing.inferences) for run in profile.runs]
     assert runs == [(batch, graph, 10) for batch in (1, 2, 4) for graph in (True, False)]
-    assert driver.graph_launches() - before == 3 * (9 + 10)  # Each batch warms up too, and its first run is direct.
+    # Each batch warms up too, and its first run is direct. Its frames then warm up, stream, and come in single calls.
+    assert driver.graph_launches() - before == 3 * (9 + 10 + 3 * 10)
+    assert [(rate.batch, rate.streamed_frames) for rate in profile.frame_rates] == [(1, 10), (2, 20), (4, 40)]
+    assert profile.frames_per_second == max(rate.frames_per_second for rate in profile.frame_rates)
     assert [(layer.name, layer.milliseconds) for layer in profile.layers] == [(cpu_work.GraphWork.LAYER, 1.0)]
     assert profile.memory.measured == profile.memory.buffers + profile.memory.activations > 4 * 3 * 160 * 160 * 4
     assert "batch 4, CUDA graph" in (tmp_path / "page.html").read_text()
 
 
 def test_the_profile_command_gives_json(built):
-    status, profile = command("profile", built.engine, "--batches", 2, *BRIEFLY)
+    status, profile = command("profile", built.engine, "--batches", 2, "--bgr", *BRIEFLY)
     assert (status, [(run["batch"], run["cuda_graph"]) for run in profile["runs"]]) == (0, [(2, True), (2, False)])
+    assert next(iter(profile.items())) == ("frames_per_second", profile["frame_rates"][0]["frames_per_second"])
+    assert (profile["frames"], profile["no_frame_rate"]) == ({"size": [48, 64], "channels": "bgr"}, None)
+
+
+@pytest.fixture
+def once(monkeypatch):
+    """Give each measurement one inference, for a test that does not count them."""
+    monkeypatch.setattr("detrt.profiling.timing._MIN_INFERENCES", 1)
+    monkeypatch.setattr("detrt.api.profile._LAYER_INFERENCES", 1)
+
+
+def test_an_engine_of_unknown_conventions_is_profiled_without_a_frame_rate(built, monkeypatch, once):
+    unknown = replace(built.manifest, description=built.manifest.description.with_origin("unknown", ["resize"]))
+    monkeypatch.setattr(manifest, "load", lambda _: unknown)
+    profile = detrt.profile(built.engine, options=detrt.ProfileOptions(timing=INSTANT, batches=[1], frame_size=(8, 8)))
+    assert (profile.frames_per_second, profile.frame_rates, len(profile.runs), len(profile.layers)) == (None, [], 2, 1)
+    assert profile.no_frame_rate.startswith("the engine was built without knowing whether images are stretched")
+
+
+def test_an_engine_that_takes_frames_is_always_given_its_own_as_they_are(engines_on_the_cpu, tmp_path, monkeypatch):
+    tiny = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["" : 17]>
+        tiny (float[1, 3, 32, 32] images) => (float[1, 3, 4] pred_logits, float[1, 3, 4] pred_boxes) {
+            means = AveragePool <kernel_shape = [16, 16], strides = [16, 16]> (images)
+            rows = Constant <value = int64[3] {1, 3, 4}> ()
+            pred_logits = Reshape (means, rows)
+            pred_boxes = Sigmoid (pred_logits)
+        }
+    """)
+    onnx.save(tiny, path := tmp_path / "tiny.onnx")
+    described = detrt.ModelOptions(scaling="0-1", scores="sigmoid", resize="stretch")
+    options = detrt.BuildOptions(model=described, precision="fp32", frames=(48, 64), bgr=True, check=FEW_SAMPLES)
+    engine, seen = detrt.build(path, tmp_path / "tiny.engine", options).engine, set()
+    feeds = cpu_work.FunctionContext.feeds
+
+    def note_feeds(context, shapes):
+        seen.add(feeds(context, shapes)["images"].tobytes())
+        return feeds(context, shapes)
+
+    monkeypatch.setattr(cpu_work.FunctionContext, "feeds", note_feeds)
+    (tmp_path / "images").mkdir()
+    SCENES[0].resize((64, 48)).save(tmp_path / "images/a.png")
+    profile = detrt.profile(engine, options=detrt.ProfileOptions(timing=INSTANT, images=tmp_path / "images"))
+    assert (profile.frames, profile.frame_rates[0].streamed_frames) == (Frames((48, 64), "bgr"), 10)
+    assert seen == {np.asarray(SCENES[0].resize((64, 48)))[..., ::-1].tobytes()}
+
+
+def test_frames_are_timed_in_turns_and_an_engine_without_boxes_says_why():
+    from detrt.engine.session import Session
+    from detrt.profiling.contest import time_frames_in_turns
+
+    turns, image = [], {"images": TensorSpec("float32", (None, 3, 8, 8))}
+
+    def detector(name, inputs=image, logit=0.0, output="pred_logits"):
+        def run(feeds):
+            turns.append(name)
+            boxes = np.full((len(feeds["images"]), 5, 4), 0.5, np.float32)
+            return {output: boxes + logit, "pred_boxes": boxes}
+
+        return resources.enter_context(closing(Session(cpu_work.FunctionWork(inputs, run), 2)))
+
+    with ExitStack() as resources:
+        sessions = {"a": detector("a"), "b": detector("b"), "nan": detector("", logit=np.nan)}
+        sessions["head"] = detector("", {"images": TensorSpec("float32", (None, 16, 8, 8))})
+        sessions["backbone"] = detector("", output="features")
+        turns.clear()
+        rates = time_frames_in_turns(sessions, make_footage(Conventions(), None, (6, 8)), 2, INSTANT, silent)
+    # Each warms up with ten batches. A turn then has a stream of ten, and ten calls.
+    assert "".join(turns)[20::20] == "abbaabba"
+    assert [(rates[name].batch, rates[name].streamed_frames) for name in "ab"] == [(2, 80), (2, 80)]
+    for name, words in {"nan": "gives NaN", "head": "not a whole detector's", "backbone": "no known family"}.items():
+        assert words in rates[name]
 
 
 def test_compare_checks_and_times_the_paths_that_tensorrt_rtx_can_build(model):
@@ -171,14 +254,15 @@ def test_compare_checks_and_times_the_paths_that_tensorrt_rtx_can_build(model):
     assert all(path["check"]["passed"] and path["timing"]["inferences"] >= 40 for path in timed.values())
     assert all("takes no plugins" in path["cannot_run"] for path in result["contenders"] if not path["timing"])
     assert not [warning for warning in result["warnings"] if "without a CUDA graph" in warning]
+    rates = {name: path["frame_rate"]["frames_per_second"] for name, path in timed.items()}
+    assert list(result.items())[:2] == [("frames_per_second", rates), ("frames", {"size": [48, 64], "channels": "rgb"})]
 
 
-def test_compare_holds_an_fp16_file_to_the_tolerances_that_build_would(model):
+def test_compare_holds_an_fp16_file_to_the_tolerances_that_build_would(model, once):
     half = onnx.load(model)
     onnx.helper.set_model_props(half, {"detrt.typed": "1"})
     onnx.save(half, path := model.with_name("typed.onnx"))
-    timing = detrt.TimingOptions(warm_up=0, duration=1e-9)
-    result = detrt.compare(path, detrt.CompareOptions(precision="fp32", check=FEW_SAMPLES, timing=timing))
+    result = detrt.compare(path, detrt.CompareOptions(precision="fp32", check=FEW_SAMPLES, timing=INSTANT))
     assert {path.check.precision for path in result.contenders if path.check} == {"fp16"}
 
 
@@ -199,7 +283,7 @@ with detrt.Detector({str(built.engine)!r}) as detector:
 assert detrt.check_parity({str(built.reference_data)!r}, {str(built.engine)!r}).passed
 del sys.modules["onnx"], sys.modules["onnx_graphsurgeon"]  # Profiling reads the graph's stages, and never runs it.
 timing = detrt.TimingOptions(warm_up=0, duration=1e-9)
-assert detrt.profile({str(built.engine)!r}, options=detrt.ProfileOptions(timing=timing, batches=[1])).runs
+assert detrt.profile({str(built.engine)!r}, options=detrt.ProfileOptions(timing=timing, batches=[1])).frame_rates
 """
     subprocess.run([sys.executable, "-c", script], check=True)
 

@@ -2,19 +2,22 @@
 
 import os
 from contextlib import closing, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from detrt.detection.signatures import signature_by_names
 from detrt.engine import loading, manifest
 from detrt.engine.loading import Loadable
 from detrt.engine.manifest import Manifest
 from detrt.errors import InputError, out_of_memory_is_named
 from detrt.files import readable, staged
-from detrt.options import ProfileOptions, validated
-from detrt.profiling.inputs import sample_inputs, sweep
-from detrt.profiling.layers import Stage, groups_of, mean_layers, source_nodes
+from detrt.options import ProfileOptions, TimingOptions, validated
+from detrt.profiling.frame_rate import FrameRate, host_limit_warnings
+from detrt.profiling.inputs import Footage, make_footage, sample_inputs, sweep
+from detrt.profiling.layers import Stage, groups_of, mean_layers, source_nodes, with_resizing
 from detrt.profiling.readings import combine
-from detrt.profiling.results import Memory, Profile, Run, run_warnings
+from detrt.profiling.results import Memory, Profile, Run, beside_runs, run_warnings
 from detrt.profiling.sensors import find_sensors
 from detrt.profiling.statistics import Trace, timing_of
 from detrt.progress import Progress, silent
@@ -35,7 +38,10 @@ def profile(
     options: ProfileOptions | None = None,
     progress: Progress = silent,
 ) -> Profile:
-    """Time an engine at each batch, with and without a CUDA graph, and layer by layer. `html` is a page to write."""
+    """Time an engine at each batch, from host frame to boxes and by itself, and then layer by layer.
+
+    `html` is a page to write.
+    """
     options, path = validated(options or ProfileOptions()), Path(engine)
     if path.suffix.lower() == ".onnx":
         raise InputError(f"{path} is not an engine: make one with detrt build")
@@ -67,11 +73,13 @@ def _measure(
     if not graph_file.exists():
         warnings.append("Only the attention's layers are told apart, since its .swapped.onnx is missing")
     known = _stages(graph_file) if graph_file.exists() else {}
+    conventions = replace(stored.description, signature=signature_by_names(stored.outputs, stored.description))
+    footage = make_footage(conventions, options.images, options.frame_size, options.bgr)
     with cuda.on_gpu():
         sensors, free = find_sensors(cuda.pci_bus_id()), cuda.free_memory()
     with closing(engine.open(batches[-1])) as session:
         timer, largest = Timer(session), session.allocate(batches[-1])
-        sample_inputs(largest, stored.inputs, stored.description.preprocessing, options.images)
+        sample_inputs(largest, stored.inputs, conventions, options.images)
         feeds = {batch: {name: array[:batch] for name, array in largest.items()} for batch in batches}
         for batch in batches:
             for session.graphs in (True, False):
@@ -88,13 +96,24 @@ def _measure(
         if session.graph_refusal:
             warnings.append(f"The engine cannot be captured in a CUDA graph: {session.graph_refusal}")
 
+        try:
+            rates, no_frame_rate = [_frame_rate(session, footage, n, options.timing, progress) for n in batches], None
+        except InputError as error:
+            rates, no_frame_rate = [], str(error)
+
         progress("Timing each layer")
         layers_batch = stored.batch.opt if stored.batch.opt in batches else batches[0]
         reports = _layer_reports(session, feeds[layers_batch])
         nodes = source_nodes(session.work.layer_descriptions())
 
     layers = mean_layers(reports, _LAYER_INFERENCES, nodes, known)
+    layers = with_resizing(layers) if conventions.frames and known else layers
+    host_limits = host_limit_warnings(beside_runs(rates, runs), footage.frames, conventions.frames)
     return Profile(
+        frames_per_second=max((rate.frames_per_second for rate in rates), default=None),
+        frames=footage.frames,
+        frame_rates=rates,
+        no_frame_rate=no_frame_rate,
         engine=readable(engine.path),
         runtime=str(engine.runtime),
         precision=stored.precision,
@@ -106,8 +125,21 @@ def _measure(
         layers_batch=layers_batch,
         groups=groups_of(layers),
         layers=layers,
-        warnings=[*warnings, *run_warnings(runs)],
+        warnings=[*host_limits, *warnings, *run_warnings(runs)],
     )
+
+
+def _frame_rate(
+    session: "Session[EngineWork]", footage: Footage, batch: int, options: TimingOptions, progress: Progress
+) -> FrameRate:
+    from detrt.profiling.frame_timing import FrameTimer
+
+    progress(f"Timing batch {batch} from frames to boxes")
+    session.graphs = True
+    with closing(FrameTimer(session, footage, batch)) as timer:
+        timer.warm_up(options.warm_up / 1000)
+        timer.run(options.duration)
+        return timer.result()
 
 
 def _stages(graph_file: Path) -> dict[str, Stage]:
@@ -115,7 +147,8 @@ def _stages(graph_file: Path) -> dict[str, Stage]:
     from detrt.graph.compile import read_network
     from detrt.profiling.stages import stages
 
-    return stages(read_network(graph_file).network.graph)
+    network = read_network(graph_file).network
+    return stages(network.graph, takes_frames=bool(network.conventions and network.conventions.frames))
 
 
 def _layer_reports(session: "Session[EngineWork]", feeds: Arrays) -> list[tuple[str, float]]:

@@ -8,9 +8,9 @@ from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from detrt.profiling.results import Profile, Run
+from detrt.profiling.results import Profile, Run, beside_runs
 
-_WIDTH = 7.5
+_WIDTH = 10
 _STYLE = {"svg.fonttype": "none", "axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False}
 
 
@@ -24,6 +24,23 @@ def _svg(axes: Axes) -> str:
     assert isinstance(figure, Figure)
     figure.savefig(text, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
     return "<svg" + text.getvalue().partition("<svg")[2]
+
+
+def _frame_rates(profile: Profile) -> Axes:
+    pairs = beside_runs(profile.frame_rates, profile.runs)
+    axes, rows = _axes(1.0 + 0.42 * len(pairs)), np.arange(len(pairs))
+    streamed = [rate.frames_per_second for rate, _ in pairs.values()]
+    alone = [timing.images_per_second for _, timing in pairs.values()]
+    for values, offset, colour, label in (
+        (streamed, -0.2, "C0", "from host frame to boxes"),
+        (alone, 0.2, "0.75", "the engine alone, with its copies"),
+    ):
+        axes.bar_label(axes.barh(rows + offset, values, 0.4, color=colour, label=label), fmt="%.1f", padding=3)
+    axes.set_yticks(rows, list(pairs))
+    axes.set(xlabel="Frames a second", ylim=(len(pairs) - 0.4, -0.6))
+    axes.margins(x=0.1)
+    axes.legend(ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))
+    return axes
 
 
 def _latency(runs: Sequence[Run]) -> Axes:
@@ -59,9 +76,18 @@ def _stages(profile: Profile) -> Axes:
     return axes
 
 
-def charts(profile: Profile) -> list[str]:
+def frame_charts(profile: Profile) -> dict[str, str]:
+    """Return the chart of the frame rates by its title, if there are any."""
     with rc_context(_STYLE):  # type: ignore[arg-type]
-        drawn = [_latency(profile.runs)]
-        drawn += [_throughput(profile.runs)] if len({run.batch for run in profile.runs}) > 1 else []
-        drawn += [_stages(profile)] if profile.groups else []
-        return [_svg(axes) for axes in drawn]
+        return {"Frames a second at each batch": _svg(_frame_rates(profile))} if profile.frame_rates else {}
+
+
+def engine_charts(profile: Profile) -> dict[str, str]:
+    """Return the charts of the engine alone by their titles."""
+    with rc_context(_STYLE):  # type: ignore[arg-type]
+        drawn = {"The engine's latency, and its parts": _latency(profile.runs)}
+        if len({run.batch for run in profile.runs}) > 1:
+            drawn["The engine's throughput, with and without a CUDA graph"] = _throughput(profile.runs)
+        if profile.groups:
+            drawn["GPU time of each stage"] = _stages(profile)
+        return {title: _svg(axes) for title, axes in drawn.items()}

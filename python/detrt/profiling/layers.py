@@ -4,13 +4,13 @@ import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
 from detrt.graph.operators import ATTENTION_TYPES, PORTABLE_PREFIX
 
 Stage = Literal["backbone", "encoder", "query selection", "deformable attention", "rest of the decoder"]
-OTHER = "other"
+OTHER, RESIZING = "other", "frame resizing"
 _ONNX_NODE = re.compile(r"\[ONNX Layer: (.*?)\](?=[\x1e\x1f\s]|\[ONNX Layer: |$)")
 
 
@@ -59,7 +59,13 @@ def mean_layers(
     ]
 
 
+def with_resizing(layers: Sequence[Layer]) -> list[Layer]:
+    """In an engine that takes frames, the layers that run before the model's first are those that resize them."""
+    first = next((number for number, layer in enumerate(layers) if layer.group != OTHER), 0)
+    return [*(replace(layer, group=RESIZING) for layer in layers[:first]), *layers[first:]]
+
+
 def groups_of(layers: Sequence[Layer]) -> list[Group]:
-    total = sum(layer.milliseconds for layer in layers)
-    times = {name: [x.milliseconds for x in layers if x.group == name] for name in (*get_args(Stage), OTHER)}
+    total, names = sum(layer.milliseconds for layer in layers), (RESIZING, *get_args(Stage), OTHER)
+    times = {name: [x.milliseconds for x in layers if x.group == name] for name in names}
     return [Group(name, len(own), sum(own), sum(own) / (total or 1)) for name, own in times.items() if own]

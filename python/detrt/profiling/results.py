@@ -1,8 +1,10 @@
 """What a profile holds, and its tables, which the terminal and the page share."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from detrt.conventions import Frames
+from detrt.profiling.frame_rate import HEADINGS, TITLE, FrameRate
 from detrt.profiling.layers import Group, Layer
 from detrt.profiling.readings import Sensed
 from detrt.profiling.statistics import Timing, warnings_about
@@ -25,6 +27,12 @@ class Run:
         return f"batch {self.batch}, {'CUDA graph' if self.cuda_graph else 'no graph'}"
 
 
+def beside_runs(rates: Sequence[FrameRate], runs: Sequence[Run]) -> dict[str, tuple[FrameRate, Timing]]:
+    """Pair each rate with the engine's own timing as a detector runs it: with a CUDA graph, if it can have one."""
+    timings = {run.batch: run.timing for run in sorted(runs, key=lambda run: run.cuda_graph)}
+    return {f"batch {rate.batch}": (rate, timings[rate.batch]) for rate in rates}
+
+
 def run_warnings(runs: Sequence[Run]) -> Iterator[str]:
     yield from warnings_about({run.title(): run.timing for run in runs})
     if throttled := [f"{run.title()}: {', '.join(run.sensed.throttling)}" for run in runs if run.sensed.throttling]:
@@ -45,6 +53,12 @@ class Memory:
 
 @dataclass(frozen=True)
 class Profile:
+    frames_per_second: float | None = field(default=None, kw_only=True)
+    """This is the throughput from host frame to boxes, at the batch where it is highest."""
+    frames: Frames = field(kw_only=True)
+    frame_rates: list[FrameRate] = field(default_factory=list, kw_only=True)
+    no_frame_rate: str | None = field(default=None, kw_only=True)
+    """This says why there are no `frame_rates`."""
     engine: str
     runtime: str
     precision: str
@@ -57,6 +71,22 @@ class Profile:
     groups: list[Group]
     layers: list[Layer]
     warnings: list[str]
+
+    def headline(self) -> tuple[str, str]:
+        """Return the leading figure, and the words that follow it."""
+        if not self.frame_rates:
+            return "Not timed", f"from host frame to boxes, since {self.no_frame_rate}"
+        best = max(self.frame_rates, key=lambda rate: rate.frames_per_second)
+        conditions = f"from host frame to boxes, at batch {best.batch}, on {self.frames}"
+        return f"{best.frames_per_second:.1f} frames a second", conditions
+
+    def frame_tables(self) -> dict[str, Rows]:
+        """Return the table of the `frame_rates` by its title, if there are any."""
+        rows = [
+            [title, *rate.cells(), f"{timing.images_per_second:.1f}"]
+            for title, (rate, timing) in beside_runs(self.frame_rates, self.runs).items()
+        ]
+        return {TITLE: [["", *HEADINGS, "engine alone, images/s"], *rows]} if rows else {}
 
     def facts(self) -> dict[str, str]:
         memory = self.memory
@@ -73,7 +103,7 @@ class Profile:
         }
 
     def tables(self) -> dict[str, Rows]:
-        """Return the tables by their titles."""
+        """Return the tables of the engine alone by their titles."""
         latency = [["", "median", "p90", "p95", "p99", "GPU", "upload", "download", "host", "images/s", "GPU varies"]]
         sensed = [["", "W", "mJ/image", "GPU MHz", "lowest", "memory MHz", "max \N{DEGREE SIGN}C", "throttling"]]
         for run in self.runs:

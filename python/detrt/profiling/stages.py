@@ -15,9 +15,13 @@ def _samples(node: gs.Node) -> bool:
     return is_attention(node) or node.op == "GridSample" or any(PORTABLE_PREFIX in t.name for t in node.outputs)
 
 
-def stages(graph: gs.Graph) -> dict[str, Stage]:
-    """Return the stage of each node that works on data, by its name. An unnamed node gets TensorRT's name for it."""
+def stages(graph: gs.Graph, *, takes_frames: bool = False) -> dict[str, Stage]:
+    """Return the stage of each node that works on data, by its name. An unnamed node gets TensorRT's name for it.
+
+    If the graph `takes_frames`, the nodes before its first convolution or matmul resize them, and have no stage.
+    """
     data = data_tensors(graph)
+    resized = descendants(graph, graph.inputs, stop={"Conv", "MatMul", "Gemm", *SHAPE_OPS}) if takes_frames else set()
 
     def data_inputs(node: gs.Node) -> list[gs.Tensor]:
         return [tensor for tensor in node.inputs if tensor.name in data]
@@ -55,4 +59,5 @@ def stages(graph: gs.Graph) -> dict[str, Stage]:
             return "encoder" if outputs & before_selection or not top_k else "rest of the decoder"
         return "query selection" if top_k else "rest of the decoder"
 
-    return {node.name or f"node_of_{node.outputs[0].name}": stage(node) for node in nodes}
+    staged = [node for node in nodes if node.outputs[0].name not in resized]
+    return {node.name or f"node_of_{node.outputs[0].name}": stage(node) for node in staged}

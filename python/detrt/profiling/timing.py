@@ -2,6 +2,7 @@
 
 import time
 from collections import deque
+from collections.abc import Iterator
 from typing import Any
 
 from detrt.engine.cuda import on_gpu
@@ -12,6 +13,14 @@ from detrt.tensors import Arrays
 _MIN_INFERENCES = 10
 _IN_FLIGHT = 2
 """One inference is enqueued while the previous one runs, so that the GPU does not wait for Python."""
+
+
+def repeat_for(seconds: float) -> Iterator[int]:
+    """Count inferences from 0 until `seconds` have passed, and at least ten."""
+    count, started = 0, time.perf_counter()
+    while count < _MIN_INFERENCES or time.perf_counter() - started < seconds:
+        yield count
+        count += 1
 
 
 class Timer:
@@ -29,7 +38,7 @@ class Timer:
         """Run for `seconds`, and for at least ten inferences. Add their times to `trace`, and return it."""
         session, stream = self._session, self._session.stream
         in_flight: deque[list[Any]] = deque()
-        count, started = 0, time.perf_counter()
+        started = time.perf_counter()
 
         def collect_oldest() -> None:
             events = in_flight.popleft()
@@ -37,7 +46,7 @@ class Timer:
                 times.append(stream.milliseconds(start, end))
 
         with on_gpu():
-            while count < _MIN_INFERENCES or time.perf_counter() - started < seconds:
+            for count in repeat_for(seconds):
                 if len(in_flight) == _IN_FLIGHT:
                     collect_oldest()
                 in_flight.append(events := self._events[count % _IN_FLIGHT])
@@ -50,7 +59,6 @@ class Timer:
                 stream.record(events[2])
                 session.download()
                 stream.record(events[3])
-                count += 1
             while in_flight:
                 collect_oldest()
         trace.seconds += time.perf_counter() - started

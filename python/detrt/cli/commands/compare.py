@@ -10,11 +10,12 @@ import click
 
 import detrt
 from detrt.cli import options, reports
+from detrt.cli.commands.profile import frame_colours, frame_size
 from detrt.cli.output import run
 from detrt.cli.tables import table
 
 if TYPE_CHECKING:
-    from detrt.api.compare import CompareResult
+    from detrt.profiling.comparison import CompareResult
 
 
 @click.command()
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 @options.shapes("--shapes", help="As in images:4x3x640x640. [default: a batch of 1]")
 @options.slim
 @options.timing
+@frame_size
+@frame_colours
 @options.check
 @options.model
 @options.tensorrt_root
@@ -33,8 +36,21 @@ def compare(model: str, as_json: bool, **given: Any) -> None:
     click.get_current_context().exit(run(partial(detrt.compare, model, chosen), report, as_json).exit_status())
 
 
+def _frame_rates(result: CompareResult) -> Iterator[str]:
+    from detrt.profiling.frame_rate import HEADINGS, TITLE  # Late, since --help must not wait for NumPy.
+
+    if rows := [[path.name, *path.frame_rate.cells()] for path in result.contenders if path.frame_rate]:
+        yield f"{TITLE}, on {result.frames}"
+        yield from table([["", *HEADINGS], *rows])
+    for reason in dict.fromkeys(path.no_frame_rate for path in result.contenders if path.no_frame_rate):
+        names = ", ".join(path.name for path in result.contenders if path.no_frame_rate == reason)
+        yield f"Not timed from host frame to boxes ({names}), since {reason}"
+
+
 def report(result: CompareResult) -> Iterator[str]:
-    yield f"{result.model}: {result.precision.upper()}, batch {result.batch}, {result.runtime}"
+    yield f"{result.model}: {result.precision.upper()}, batch {result.batch}, {result.runtime}\n"
+    yield from _frame_rates(result)
+    yield "\nThe engines alone"
     rows = [["", "GPU ms", "p99", "with copies", "images/s", "speed-up", "parity"]]
     notes = []
     for path in result.contenders:

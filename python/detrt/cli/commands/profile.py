@@ -13,12 +13,23 @@ import detrt
 from detrt.cli import options
 from detrt.cli.output import run
 from detrt.cli.tables import table
+from detrt.shapes import parse_size
 
 if TYPE_CHECKING:
-    from detrt.profiling.results import Profile
+    from detrt.profiling.results import Profile, Rows
 
 _SLOWEST = 10
 _NAME_WIDTH = 70
+
+frame_size = click.option(
+    "--frame-size",
+    type=parse_size,
+    metavar="HxW",
+    help="Of the frames that are timed from the host to boxes. [default: the model's own frames, or 1080x1920]",
+)
+frame_colours = click.option(
+    "--bgr/--rgb", default=None, help="The order of those frames' colours. [default: the model's own frames', or RGB]"
+)
 
 
 def _batches(text: str) -> tuple[int, ...]:
@@ -30,11 +41,13 @@ def _batches(text: str) -> tuple[int, ...]:
 @click.option("--batches", "--batch", type=_batches, metavar="N,...", help="[default: a sweep of the engine's range]")
 @options.timing
 @click.option("--images", type=options.PATH, help="A folder of images to time on. [default: generated pictures]")
+@frame_size
+@frame_colours
 @click.option("--html", type=options.PATH, help="Also write a page with charts.")
 @options.engine
 @options.as_json
 def profile(engine: Path, html: Path | None, as_json: bool, **given: Any) -> None:
-    """Measure an engine's latency, throughput, layers, memory and power."""
+    """Measure an engine's frames a second, latency, layers, memory and power."""
     chosen = options.take(detrt.ProfileOptions, given)
     run(partial(detrt.profile, engine, html, chosen), report, as_json)
     if html:
@@ -42,10 +55,17 @@ def profile(engine: Path, html: Path | None, as_json: bool, **given: Any) -> Non
 
 
 def report(result: Profile) -> Iterator[str]:
+    yield " ".join(result.headline())
+    yield from _titled(result.frame_tables())
+    yield ""
     yield from (f"{name}: {fact}" for name, fact in result.facts().items())
     slowest = sorted(result.layers, key=lambda layer: -layer.milliseconds)[:_SLOWEST]
     layers = [[layer.name[:_NAME_WIDTH], layer.group, f"{layer.milliseconds:.3f}"] for layer in slowest]
-    for title, rows in (result.tables() | {"The slowest layers": [["", "stage", "ms"], *layers]}).items():
+    yield from _titled(result.tables() | {"The slowest layers": [["", "stage", "ms"], *layers]})
+    yield from (f"Warning: {warning}" for warning in result.warnings)
+
+
+def _titled(tables: dict[str, Rows]) -> Iterator[str]:
+    for title, rows in tables.items():
         yield f"\n{title}"
         yield from table(rows)
-    yield from (f"Warning: {warning}" for warning in result.warnings)
