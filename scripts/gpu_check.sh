@@ -1,7 +1,9 @@
 #!/usr/bin/env bash
 # Checks all that needs a GPU, offline, with what is installed, and names what it skips.
 #
-#   scripts/gpu_check.sh [kernels] [session] [operator] [trained] [engines] [sanitizer]     The default is all.
+#   scripts/gpu_check.sh [kernels] [session] [frames] [operator] [trained] [engines] [sanitizer]
+#
+# The default is all.
 #
 # A step is skipped only if a precondition is not met, or if no time is left. Once it has started, any status but 0 is
 # a failure. The script exits with 0 if all that ran passed, 1 if not, 2 for bad arguments, and 3 if nothing could run.
@@ -13,7 +15,7 @@ cd "$(dirname "$0")/.." || exit
 export PATH="$PWD/.venv/bin:$PATH:${CUDA_HOME:-/usr/local/cuda}/bin" PYTHONPATH="$PWD/python${PYTHONPATH:+:$PYTHONPATH}"
 export HF_HUB_OFFLINE=1
 readonly TIME_LIMIT=470
-readonly ALL_GROUPS=(kernels session operator trained engines sanitizer) # The slowest is last, since time may run out.
+readonly ALL_GROUPS=(kernels session frames operator trained engines sanitizer) # Time may run out, so the slowest is last.
 python=${PYTHON:-python3} logs=${OUT:-out/gpu_check} work=build/gpu_check
 native=${DETRT_NATIVE_BUILD:-$work} native_state=${DETRT_NATIVE_BUILD:+ready}
 summary=() failed=0 passed=0
@@ -85,6 +87,11 @@ check_kernels() {
 check_session() {
   can_run session cuda-bindings click numpy torch && has_kernels session &&
     step session 60 "$python" tests/gpu/check_session.py "$native/libdetrt_kernels.so"
+}
+
+check_frames() {
+  can_run frames torch-with-cuda cuda-bindings click PIL scipy &&
+    step frames 60 "$python" tests/gpu/check_frames.py
 }
 
 check_operator() {

@@ -235,6 +235,21 @@ CUresult cuMemcpyDtoHAsync(void* target, CUdeviceptr source, size_t size, CUstre
   return enqueue_copy(pinned_heap, target, device_heap, pointer(source), size, stream);
 }
 
+CUresult cuMemcpy2DAsync(const CUDA_MEMCPY2D* copy, CUstream stream) {  // It copies only within the device.
+  REQUIRE(copy->srcMemoryType != CU_MEMORYTYPE_HOST && copy->dstMemoryType == CU_MEMORYTYPE_DEVICE, INVALID_VALUE);
+  REQUIRE(copy->WidthInBytes <= copy->srcPitch && copy->WidthInBytes <= copy->dstPitch, INVALID_VALUE);
+  CUresult status = CUDA_SUCCESS;
+  for (size_t row = 0; row < copy->Height && status == CUDA_SUCCESS; ++row) {
+    status = enqueue_copy(device_heap, pointer(copy->dstDevice + row * copy->dstPitch), device_heap,
+                          pointer(copy->srcDevice + row * copy->srcPitch), copy->WidthInBytes, stream);
+  }
+  return status;
+}
+CUresult cuPointerGetAttribute(void* value, CUpointer_attribute attribute, CUdeviceptr address) {
+  REQUIRE(attribute == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL && device_heap.holds(pointer(address), 1), INVALID_VALUE);
+  return answer(static_cast<int*>(value), 0);
+}
+
 CUresult cuStreamCreate(CUstream* stream, unsigned) {
   return create(stream);
 }
@@ -245,10 +260,16 @@ CUresult cuStreamSynchronize(CUstream stream) {
   return run(stream, nullptr);
 }
 
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
+  // The event may be destroyed before the wait is over, so the wait is for all of its stream's work.
+  return enqueue(stream, [other = event->stream] { return run(other, nullptr) == CUDA_SUCCESS; });
+}
+
 CUresult cuEventCreate(CUevent* event, unsigned) {
   return create(event);
 }
 CUresult cuEventDestroy(CUevent event) {
+  if (event->pending) return enqueue(event->stream, [=] { return destroy(event) == CUDA_SUCCESS; });
   return destroy(event);
 }
 CUresult cuEventRecord(CUevent event, CUstream stream) {
@@ -305,7 +326,8 @@ CUresult cuGetProcAddress(const char* name, void** function, int version, cuuint
       ENTRY(cuMemcpyHtoDAsync), ENTRY(cuMemcpyDtoHAsync), ENTRY(cuStreamCreate), ENTRY(cuStreamDestroy),
       ENTRY(cuStreamSynchronize), ENTRY(cuEventCreate), ENTRY(cuEventDestroy), ENTRY(cuEventRecord),
       ENTRY(cuEventSynchronize), ENTRY(cuEventElapsedTime), ENTRY(cuStreamBeginCapture), ENTRY(cuStreamEndCapture),
-      ENTRY(cuGraphDestroy), ENTRY(cuGraphInstantiateWithFlags), ENTRY(cuGraphExecDestroy), ENTRY(cuGraphLaunch)};
+      ENTRY(cuGraphDestroy), ENTRY(cuGraphInstantiateWithFlags), ENTRY(cuGraphExecDestroy), ENTRY(cuGraphLaunch),
+      ENTRY(cuMemcpy2DAsync), ENTRY(cuPointerGetAttribute), ENTRY(cuStreamWaitEvent)};
   // clang-format on
   const auto entry = functions.find(name);
   *function = entry == functions.end() || version > driver_version() ? nullptr : entry->second;

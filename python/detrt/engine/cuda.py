@@ -74,6 +74,11 @@ def pci_bus_id() -> str:
     return call(driver.cuDeviceGetPCIBusId, 32, call(driver.cuCtxGetDevice)).partition(b"\0")[0].decode()
 
 
+def device_of(address: int) -> int:
+    """Return the number of the GPU whose memory this is."""
+    return call(driver.cuPointerGetAttribute, driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address)
+
+
 def _release(stream: Any, resources: list[_Resource]) -> None:
     """Wait for the stream, and destroy its resources.
 
@@ -126,6 +131,15 @@ class Stream:
 
     def synchronize(self) -> None:
         call(driver.cuStreamSynchronize, self._stream)
+
+    def wait_for(self, other: int) -> None:
+        """Hold back this stream's later work until the work that is now on the stream with that handle is done."""
+        event = call(driver.cuEventCreate, int(driver.CUevent_flags.CU_EVENT_DISABLE_TIMING))
+        try:
+            call(driver.cuEventRecord, event, driver.CUstream(other))
+            call(driver.cuStreamWaitEvent, self._stream, event, 0)
+        finally:
+            driver.cuEventDestroy(event)  # CUDA keeps it until the wait is over.
 
     def event(self) -> Any:
         return self._create(driver.cuEventDestroy, driver.cuEventCreate, 0)

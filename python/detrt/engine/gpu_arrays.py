@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from detrt.device_array import DeviceArray
+from detrt.engine.array_protocols import view_array
 from detrt.engine.cuda import on_gpu
 from detrt.engine.session import GrowingBuffers, Session
 from detrt.errors import InputError, first_line
-from detrt.requirements import require_packages
 from detrt.tensors import Arrays
 
 
@@ -23,21 +23,11 @@ class GpuArrays:
 
     def view(self, array: object) -> DeviceArray:
         """Make the session's stream wait for the array's producer. The host does not wait."""
-        require_packages("taking GPU arrays", {"cuda.core": "cuda-core"})
-        from cuda.core.utils import StridedMemoryView
-
-        try:
-            with on_gpu():
-                view = StridedMemoryView.from_any_interface(array, self._session.stream.handle)
-            dtype, shape = np.dtype(view.dtype), tuple(view.shape)
-        except (BufferError, TypeError, ValueError, NotImplementedError) as error:
-            raise InputError(f"the GPU array cannot be read ({first_line(error)})") from error
-        if view.device_id != 0:
-            raise InputError(
-                f"the array is on GPU {view.device_id}, and the engine on GPU 0: choose one with CUDA_VISIBLE_DEVICES"
-            )
-        steps = view.strides or [np.prod(shape[axis + 1 :], dtype=int) for axis in range(len(shape))]
-        return DeviceArray(view.ptr, shape, tuple(int(step) * dtype.itemsize for step in steps), dtype.name, view)
+        with on_gpu():
+            try:
+                return view_array(array, self._session.stream)
+            except (BufferError, RuntimeError, TypeError, ValueError) as error:  # These are the producer's.
+                raise InputError(f"the GPU array cannot be read ({first_line(error)})") from error
 
     def to_host(self, array: DeviceArray) -> NDArray[Any]:
         """Copy an array to the host, with any gaps that lie between its elements."""
