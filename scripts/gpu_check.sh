@@ -121,6 +121,7 @@ check_engines() {
     embed=(--embed-plugin)
   fi
   build_engine end-to-end --end-to-end "${embed[@]}"
+  build_engine frames --frames 1080x1920 --bgr
   if ((${#engines[@]})); then
     step detectors 60 "$python" tests/gpu/check_detectors.py "${engines[@]}"
     can_run profile jinja2 matplotlib &&

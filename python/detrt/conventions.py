@@ -87,6 +87,8 @@ class InGraph:
     """This is the height and width of the model's own input."""
     frames: Frames | None = None
     """The graph takes these. Without any it is in DeepStream's form, and takes resized pixels from 0 to 255."""
+    extent: tuple[float, float] | None = None
+    """The model's own boxes are fractions of this width and height in a frame's pixels. Padding makes it larger."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,11 +13,13 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from PIL import Image
 from scipy.optimize import linear_sum_assignment
 
 import detrt
 from conftest import ROOT
 from detrt.conventions import SCALINGS
+from detrt.detection.images import read_image
 from detrt.detection.signatures import read_batch
 from detrt.engine import manifest
 from detrt.graph.compile import read_network
@@ -29,6 +31,7 @@ from detrt.system.machine import find_gpu
 from faults import with_fault
 from kernel_in_model import run_on_cpu, run_on_gpu, with_kernel
 from native import built_library
+from videos import read_video, write_video
 
 ORIGINAL_AP = {"atto": 31.35, "femto": 39.54}
 """The AP points of each original on coco128, which show that it is fed and read rightly."""
@@ -201,3 +204,19 @@ def test_losing_the_bottom_fifth_fails_and_its_loss_is_estimated(femto, photogra
     assert (result.passed, "from the top" in result.failures[0]) == (False, True)
     assert "goes wrong is scores, from Mul" in result.diagnosis
     assert result.loss.estimated > 1
+
+
+def test_a_videos_frames_give_the_boxes_that_they_give_as_pictures(command, trained, photographs):
+    """The graph that takes frames must find them too."""
+    model, files = trained / "deimv2_hgnetv2_femto_coco.onnx", sorted(photographs.iterdir())[:6]
+    write_video("a.mp4", [np.asarray(read_image(file).resize((960, 540))) for file in files])
+    Path("pictures").mkdir()
+    for number, (_, pixels) in enumerate(read_video("a.mp4")):
+        Image.fromarray(pixels).save(f"pictures/{number}.png", compress_level=0)
+    assert command("swap", model, "-o", "frames.onnx", "--frames", "540x960", "--bgr", "--no-slim").status == 0
+    expected = command("detect", model, "pictures").json
+    assert sum(len(entry["xyxy"]) for entry in expected) >= 10
+    for detector in (model, "frames.onnx"):
+        for found, wanted in zip(command("detect", detector, "a.mp4").json, expected, strict=True):
+            assert found["class_id"] == wanted["class_id"]
+            np.testing.assert_allclose(found["xyxy"], wanted["xyxy"], atol=0.02, equal_nan=False)

@@ -220,7 +220,6 @@ def test_a_new_line_follows_the_files_indent_and_line_ends_and_a_link_stays_one(
     [
         ("instance_group [{count: 1}, {gpus: 0}]", "--instances", "2 instance groups that share a GPU"),
         ("sequence_batching {}", "--queue-delay", "config.pbtxt has sequence_batching"),
-        ('input { name: "images" dims: [-1, 3, 8, 8] }', "--queue-delay", "config.pbtxt has no max_batch_size"),
     ],
 )
 def test_an_option_that_cannot_take_effect_is_refused(first, refusal, text, option, reason):

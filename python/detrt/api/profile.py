@@ -2,11 +2,9 @@
 
 import os
 from contextlib import closing, nullcontext
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from detrt.detection.signatures import signature_by_names
 from detrt.engine import loading, manifest
 from detrt.engine.loading import Loadable
 from detrt.engine.manifest import Manifest
@@ -73,7 +71,7 @@ def _measure(
     if not graph_file.exists():
         warnings.append("Only the attention's layers are told apart, since its .swapped.onnx is missing")
     known = _stages(graph_file) if graph_file.exists() else {}
-    conventions = replace(stored.description, signature=signature_by_names(stored.outputs, stored.description))
+    conventions = stored.conventions()
     footage = make_footage(conventions, options.images, options.frame_size, options.bgr)
     with cuda.on_gpu():
         sensors, free = find_sensors(cuda.pci_bus_id()), cuda.free_memory()

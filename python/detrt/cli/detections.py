@@ -61,10 +61,11 @@ class Printer:
 
     def _write_entry(self, boxes: Boxes, **more: object) -> None:
         """In a JSON list the comma starts the next line, so that each line is whole as soon as it is written."""
-        if self._form != "text":
-            prefix = "" if self._form == "lines" else "," if self.count else "["
-            self._write(prefix + json.dumps(_entry(boxes) | more), False)
-        self.count += 1
+        prefix = "" if self._form == "lines" else "," if self.count else "["
+        line = "" if self._form == "text" else prefix + json.dumps(_entry(boxes) | more)
+        self.count += 1  # An interrupt that comes during the write must find the entry counted.
+        if line:
+            self._write(line, False)
 
 
 def _entry(boxes: Boxes) -> dict[str, Any]:

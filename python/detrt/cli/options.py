@@ -180,6 +180,19 @@ run = _together(
     engine,
     model,
 )
+timed_frames = _together(
+    click.option(
+        "--frame-size",
+        type=parse_size,
+        metavar="HxW",
+        help="Of the frames that are timed from the host to boxes. [default: the model's own frames, or 1080x1920]",
+    ),
+    click.option(
+        "--bgr/--rgb",
+        default=None,
+        help="The order of those frames' colours. [default: the model's own frames', or RGB]",
+    ),
+)
 timing = _together(
     click.option("--warm-up", "--warmUp", type=float, metavar="MS", help="Before each measurement. [default: 200]"),
     click.option("--duration", type=float, metavar="SECONDS", help="Of each measurement. [default: 3]"),

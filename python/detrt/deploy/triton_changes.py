@@ -28,10 +28,8 @@ def with_options(config: Any, manifest: Manifest, options: TritonOptions) -> Any
     if options.queue_delay is not None:
         if (scheduler := config.WhichOneof("scheduling_choice")) not in (None, "dynamic_batching"):
             raise InputError(f"--queue-delay is for dynamic batching, and {triton.CONFIG} has {scheduler}")
-        if not triton_fit.max_batch(config, manifest):
-            cause = f"{triton.CONFIG} has no max_batch_size" if triton.batch_limit(manifest) else "the engine has none"
-            raise InputError(f"--queue-delay needs a range of batches from 1, and {cause}")
-        config.dynamic_batching.max_queue_delay_microseconds = options.queue_delay
+        if triton_fit.max_batch(config, manifest):  # Without batches, no request ever waits.
+            config.dynamic_batching.max_queue_delay_microseconds = options.queue_delay
     return config
 
 

@@ -82,6 +82,9 @@ def decode(
         passing = np.flatnonzero(logits > math.log(threshold / (1 - threshold)) - _LOGIT_MARGIN)
         rows = np.unique(passing // (logits.size // queries))
         outputs = {name: array[rows] for name, array in outputs.items()}
+    elif queries and signature.labels and signature.scores:
+        rows = np.flatnonzero(outputs[signature.scores] >= threshold)
+        outputs = {name: array[rows] for name, array in outputs.items()}
     if not rows.size:
         return Boxes(image, coarse_masks=None if masks is None else CoarseMasks.of(masks, rows, placement))
     detections = signatures.read(outputs, signature, placement.rounded, conventions).ranked(queries)

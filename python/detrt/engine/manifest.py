@@ -2,13 +2,14 @@
 
 import hashlib
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import TypeAdapter
 
 from detrt.conventions import Conventions
+from detrt.detection.signatures import signature_by_names
 from detrt.errors import InputError, first_line
 from detrt.files import GIB, MIB, check_file, read_settings
 from detrt.graph.report import LeftAlone, Quantization, Refusal, Source
@@ -79,6 +80,13 @@ class Manifest:
     own_graph_check: Check | None = None
     """This compares a quantized engine with the graph that it was built from, if a GPU could run it."""
     int8_speed: Int8Speed | None = None
+
+    def conventions(self) -> Conventions:
+        """Return the `description`, with the signature and the count of classes that the outputs show."""
+        signature, count = signature_by_names(self.outputs, self.description), self.description.class_count
+        if count is None and signature and signature.logits:
+            count = self.outputs[signature.logits].shape[-1]
+        return replace(self.description, signature=signature, class_count=count)
 
 
 _MANIFEST = TypeAdapter(Manifest)

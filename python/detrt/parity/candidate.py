@@ -1,7 +1,7 @@
 """What a check is made of: a graph that runs on the CPU, or an engine."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
 from detrt.conventions import Conventions, Signature, SizeOrder
@@ -38,6 +38,13 @@ class Candidate:
 
     def samples_of(self, reference: Reference) -> Samples:
         return reference.samples_for(self.runner.inputs, self.stored.in_graph if self.stored else None, self.size_order)
+
+    def signature_beside(self, reference: Reference) -> Signature | None:
+        """Return the signature that reads its boxes as fractions of the same picture as the original's."""
+        in_graph = self.stored.in_graph if self.stored and not reference.conventions.in_graph else None
+        if self.signature and in_graph and in_graph.extent:
+            return replace(self.signature, frame=in_graph.extent)
+        return self.signature
 
     @property
     def kind(self) -> Literal["graph", "engine"]:

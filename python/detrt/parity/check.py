@@ -56,7 +56,7 @@ def check(standard: Standard, candidate: Candidate, progress: Progress = silent)
         standard.is_own_graph,
         reference.conventions.scores,
     )
-    comparer = Comparer(reference, candidate.signature)
+    comparer = Comparer(reference, candidate.signature_beside(reference))
     count = len(reference.samples)
     if candidate.graph:
         planned = plan.graph_rounds(candidate.batch, count, needs_baseline=gate.accepts_loss)
@@ -148,7 +148,12 @@ def _is_right_in_original_batches(
     if all(slot.batch == 1 for evidence in rounds for slot in evidence.slots) or size > reference.batch:
         return False
     again = gate.decide(
-        _run(Comparer(reference, candidate.signature), candidate, [reference.samples.batches(size)], silent)
+        _run(
+            Comparer(reference, candidate.signature_beside(reference)),
+            candidate,
+            [reference.samples.batches(size)],
+            silent,
+        )
     )
     is_only_a_loss = len(decision.failures) == 1 and decision.loss is not None and decision.failures[0].measure is None
     return not again.failures and not is_only_a_loss

@@ -10,7 +10,6 @@ from detrt.conventions import Conventions, Preprocessing
 from detrt.detection.backend import Backend
 from detrt.detection.intake import Item
 from detrt.detection.scaling import measure_scaling
-from detrt.detection.signatures import signature_by_names
 from detrt.engine import loading, manifest
 from detrt.engine.manifest import Manifest
 from detrt.errors import InputError
@@ -76,10 +75,7 @@ def _engine_conventions(path: Path, stored: Manifest, options: ModelOptions) -> 
         outside += ["scaling", "mean", "std", "channels", "size_order", "scores", "background"]
         outside += ["outputs", "columns", "box_format", "box_frame"]
     refuse_built_in(path, options, outside)
-    conventions, signature = stored.description, signature_by_names(stored.outputs, stored.description)
-    if conventions.class_count is None and signature and signature.logits:
-        conventions = replace(conventions, class_count=stored.outputs[signature.logits].shape[-1])
-    return with_options(replace(conventions, signature=signature), options, stored.inputs)
+    return with_options(stored.conventions(), options, stored.inputs)
 
 
 def _require_tried_scaling(path: Path, stored: Manifest, conventions: Conventions) -> None:

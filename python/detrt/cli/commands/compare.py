@@ -10,7 +10,6 @@ import click
 
 import detrt
 from detrt.cli import options, reports
-from detrt.cli.commands.profile import frame_colours, frame_size
 from detrt.cli.output import run
 from detrt.cli.tables import table
 
@@ -24,8 +23,7 @@ if TYPE_CHECKING:
 @options.shapes("--shapes", help="As in images:4x3x640x640. [default: a batch of 1]")
 @options.slim
 @options.timing
-@frame_size
-@frame_colours
+@options.timed_frames
 @options.check
 @options.model
 @options.tensorrt_root

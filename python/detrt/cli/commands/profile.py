@@ -13,23 +13,12 @@ import detrt
 from detrt.cli import options
 from detrt.cli.output import run
 from detrt.cli.tables import table
-from detrt.shapes import parse_size
 
 if TYPE_CHECKING:
     from detrt.profiling.results import Profile, Rows
 
 _SLOWEST = 10
 _NAME_WIDTH = 70
-
-frame_size = click.option(
-    "--frame-size",
-    type=parse_size,
-    metavar="HxW",
-    help="Of the frames that are timed from the host to boxes. [default: the model's own frames, or 1080x1920]",
-)
-frame_colours = click.option(
-    "--bgr/--rgb", default=None, help="The order of those frames' colours. [default: the model's own frames', or RGB]"
-)
 
 
 def _batches(text: str) -> tuple[int, ...]:
@@ -41,8 +30,7 @@ def _batches(text: str) -> tuple[int, ...]:
 @click.option("--batches", "--batch", type=_batches, metavar="N,...", help="[default: a sweep of the engine's range]")
 @options.timing
 @click.option("--images", type=options.PATH, help="A folder of images to time on. [default: generated pictures]")
-@frame_size
-@frame_colours
+@options.timed_frames
 @click.option("--html", type=options.PATH, help="Also write a page with charts.")
 @options.engine
 @options.as_json

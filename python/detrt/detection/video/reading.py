@@ -96,7 +96,7 @@ def _decode(container: InputContainer, *, is_live: bool) -> Iterator[av.VideoFra
     stream = _video_stream(container)
     stream.codec_context.options = {"max_pixels": str(MAX_PIXELS)}
     # Decoding several frames at once is faster, but holds each back until later ones have arrived.
-    stream.thread_type = "SLICE" if is_live else "AUTO"
+    stream.codec_context.thread_type = "SLICE" if is_live else "AUTO"
     end, is_damaged = 0.0, False
     for packet in container.demux():
         if packet.pts is not None and packet.time_base:  # The sound may go on after the last frame.

@@ -30,8 +30,8 @@ class VideoWriter:
     def write(self, image: Image.Image, seconds: float) -> None:
         frame = self._reformatter.reformat(
             av.VideoFrame.from_numpy_buffer(np.asarray(image), "rgb24"),
-            self._stream.width,
-            self._stream.height,
+            self._stream.codec_context.width,
+            self._stream.codec_context.height,
             "yuv420p",
             dst_colorspace=Colorspace.ITU709,
             dst_color_range=ColorRange.MPEG,

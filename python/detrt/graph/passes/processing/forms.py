@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import onnx_graphsurgeon as gs
 
-from detrt.conventions import SCALINGS, Conventions, Frames, InGraph, Signature
+from detrt.conventions import SCALINGS, Conventions, Frames, InGraph, Preprocessing, Signature
 from detrt.detection.feeding import SCALE_FACTOR, UPSTREAM_SIZES, Feeder, Placement
 from detrt.detection.resizing import fitted_size
 from detrt.errors import InputError
@@ -16,7 +16,7 @@ from detrt.graph.nodes import is_float
 from detrt.graph.passes.processing.detections import Decoder, columns
 from detrt.graph.passes.processing.pixels import convert_colours, feed_image, resize_frames, scale_pixels
 from detrt.progress import Progress
-from detrt.tensors import ImageLayout, require_image
+from detrt.tensors import ImageLayout, TensorSpec, input_roles, require_image
 
 SIGNATURE = Signature(labels="labels", boxes="boxes", scores="scores", box_format="xyxy-pixels")
 """These are the outputs of upstream RT-DETR's own exports."""
@@ -78,7 +78,7 @@ def take_frames(network: Network, _progress: Progress, frames: Frames) -> None:
         conventions,
         preprocessing=replace(preprocessing, channels=frames.channels, limit=None, edges=None),
         signature=signature,
-        in_graph=InGraph(preprocessing, layout.fixed_size, frames),
+        in_graph=InGraph(preprocessing, layout.fixed_size, frames, placement.extent),
     )
 
 
@@ -87,12 +87,7 @@ def suit_deepstream(network: Network, _progress: Progress) -> None:
     conventions = network.conventions or Conventions()
     preprocessing, decoder = conventions.preprocessing, Decoder(network, "DeepStream")
     image, layout = _image_input(network, "DeepStream")
-    needs_more_than_black = any(preprocessing.mean) or "mask" in network.input_roles.values()
-    if preprocessing.limit or preprocessing.edges or (preprocessing.resize == "pad" and needs_more_than_black):
-        raise InputError(
-            "DeepStream cannot pad as this model does: it fills the whole input, pads with black and gives no mask. "
-            "Use --resize stretch, and see what that costs with detrt eval"
-        )
+    require_deepstream_resize(preprocessing, network.inputs)
     size = layout.fixed_size
     placement, others = Feeder(network.inputs, preprocessing).other_inputs(size[::-1])
     with network.edit() as editor:
@@ -109,6 +104,16 @@ def suit_deepstream(network: Network, _progress: Progress) -> None:
         signature=DEEPSTREAM_SIGNATURE,
         in_graph=InGraph(preprocessing, size),
     )
+
+
+def require_deepstream_resize(preprocessing: Preprocessing, inputs: Mapping[str, TensorSpec]) -> None:
+    """Refuse a model whose input DeepStream cannot make from a frame."""
+    needs_more_than_black = any(preprocessing.mean) or "mask" in input_roles(inputs).values()
+    if preprocessing.limit or preprocessing.edges or (preprocessing.resize == "pad" and needs_more_than_black):
+        raise InputError(
+            "DeepStream cannot pad as this model does: it fills the whole input, pads with black and gives no mask. "
+            "Use --resize stretch, and see what that costs with detrt eval"
+        )
 
 
 def _image_input(network: Network, purpose: str) -> tuple[gs.Variable, ImageLayout]:
