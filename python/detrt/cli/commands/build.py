@@ -19,23 +19,34 @@ if TYPE_CHECKING:
     from detrt.engine.manifest import Int8Speed
 
 
+def engine_options(usual_batch: str) -> options.Decorator:
+    """Return the options of a build that `deepstream` has too."""
+    return options._together(
+        options.precision("fp16"),
+        options.slim,
+        click.option(
+            "--attention", type=options.choice(BuildAttention), help="[default: auto, the plugin where it builds]"
+        ),
+        options.shapes(
+            "--opt-shapes", "--shapes", "--optShapes", help=f"As in images:4x3x640x640. [default: {usual_batch}]"
+        ),
+        options.shapes("--min-shapes", "--minShapes", help="The smallest batch."),
+        options.shapes("--max-shapes", "--maxShapes", help="The largest batch."),
+        options.check,
+        click.option("--reference", type=options.PATH, help="Check against the reference data of an earlier build."),
+        options.model,
+        click.option("--timing-cache", type=options.PATH, help="A folder. [default: in the user's cache folder]"),
+        options.tensorrt_root,
+    )
+
+
 @click.command()
 @click.argument("model")
 @options.output(help="[default: NAME.engine, or NAME.rtx.engine for TensorRT-RTX]")
-@options.precision("fp16")
-@options.slim
-@click.option("--attention", type=options.choice(BuildAttention), help="[default: auto, the plugin where it builds]")
-@options.shapes("--opt-shapes", "--shapes", "--optShapes", help="As in images:4x3x640x640. [default: a batch of 1]")
-@options.shapes("--min-shapes", "--minShapes", help="The smallest batch.")
-@options.shapes("--max-shapes", "--maxShapes", help="The largest batch.")
 @click.option("--end-to-end", is_flag=True, help="Take uint8 pixels and image sizes; give labels, boxes and scores.")
 @options.frames
 @click.option("--embed-plugin", is_flag=True, help="Store the plugin in the engine, which then holds host code.")
-@options.check
-@click.option("--reference", type=options.PATH, help="Check against the reference data of an earlier build.")
-@options.model
-@click.option("--timing-cache", type=options.PATH, help="A folder. [default: in the user's cache folder]")
-@options.tensorrt_root
+@engine_options(usual_batch="a batch of 1")
 @options.as_json
 def build(model: str, output: Path | None, as_json: bool, **given: Any) -> None:
     """Export MODEL, swap its attention, build an engine and check it."""
@@ -46,6 +57,18 @@ def build(model: str, output: Path | None, as_json: bool, **given: Any) -> None:
 def _report(result: BuildResult) -> Iterator[str]:
     from detrt.engine.rebuild import rebuild_command
 
+    manifest = result.manifest
+    yield from engine_report(result)
+    yield from (f"To load it in {tool}:\n  {command}" for tool, command in result.commands.items())
+    if manifest.runtime.module == "tensorrt_rtx":
+        yield "It loads in TensorRT-RTX alone, on an RTX GPU from Ampere on, and not in ordinary TensorRT."
+        yield "For a Jetson or a datacenter GPU, copy the ONNX file and the reference data there, and run:"
+        name = result.engine.name
+        yield f"  {rebuild_command(Path(name), manifest, manifest.batch, Path(name.replace('.rtx.', '.')))}"
+
+
+def engine_report(result: BuildResult) -> Iterator[str]:
+    """Say what was built and how it was checked."""
     manifest = result.manifest
     low, high = manifest.batch.min, manifest.batch.max
     batch = f"batch {low}" if low == high else f"batch {low} to {high}"
@@ -76,12 +99,6 @@ def _report(result: BuildResult) -> Iterator[str]:
         yield from _speed(manifest.int8_speed)
     if manifest.check.checked == "graph":
         yield "The engine itself has NOT run: this machine has no GPU that can run it."
-    yield from (f"To load it in {tool}:\n  {command}" for tool, command in result.commands.items())
-    if manifest.runtime.module == "tensorrt_rtx":
-        yield "It loads in TensorRT-RTX alone, on an RTX GPU from Ampere on, and not in ordinary TensorRT."
-        yield "For a Jetson or a datacenter GPU, copy the ONNX file and the reference data there, and run:"
-        name = result.engine.name
-        yield f"  {rebuild_command(Path(name), manifest, manifest.batch, Path(name.replace('.rtx.', '.')))}"
 
 
 def _speed(speed: Int8Speed | None) -> Iterator[str]:
