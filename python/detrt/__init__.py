@@ -8,6 +8,7 @@ from detrt.errors import CrashError, DetrtError, InputError, MachineError, Parit
 if TYPE_CHECKING:
     from detrt.api.build import build
     from detrt.api.compare import compare
+    from detrt.api.deepstream import build_for_deepstream
     from detrt.api.detect import Detector, UnreadableImagesError, detect, detect_stream
     from detrt.api.evaluate import evaluate
     from detrt.api.export import export
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
         BuildOptions,
         CheckOptions,
         CompareOptions,
+        DeepStreamOptions,
         DetectOptions,
         EngineOptions,
         EvalOptions,
@@ -40,6 +42,7 @@ __all__ = [
     "CheckOptions",
     "CompareOptions",
     "CrashError",
+    "DeepStreamOptions",
     "DetectOptions",
     "Detector",
     "DetrtError",
@@ -58,6 +61,7 @@ __all__ = [
     "TritonOptions",
     "UnreadableImagesError",
     "build",
+    "build_for_deepstream",
     "build_plugin",
     "check_parity",
     "compare",
@@ -82,6 +86,7 @@ _MODULES = {
     "compare": "api.compare",
     "write_triton_model": "api.triton",
     "build": "api.build",
+    "build_for_deepstream": "api.deepstream",
     "build_plugin": "api.plugin",
     "check_parity": "api.parity",
     "doctor": "system.doctor",

@@ -10,6 +10,7 @@ import click
 from detrt.cli.commands import (
     build,
     compare,
+    deepstream,
     detect,
     doctor,
     evaluate,
@@ -27,6 +28,7 @@ from detrt.version import VERSION
 
 _COMMANDS = [build.build, export.export, swap.swap, inspect.inspect, parity.parity, plugin.plugin, doctor.doctor]
 _COMMANDS += [detect.detect, evaluate.evaluate, profile.profile, compare.compare, triton.triton]
+_COMMANDS += [deepstream.deepstream]
 
 
 @click.group(commands=_COMMANDS, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})

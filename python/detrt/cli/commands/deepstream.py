@@ -1,0 +1,68 @@
+"""`detrt deepstream`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import detrt
+from detrt.cli import options
+from detrt.cli.commands import build
+from detrt.cli.output import run
+from detrt.shapes import parse_size
+
+if TYPE_CHECKING:
+    from detrt.api.deepstream import DeepStreamFolder
+
+
+@click.command()
+@click.argument("model")
+@click.option("-o", "--output", "folder", type=options.PATH, metavar="FOLDER", required=True, help="For all the files.")
+@click.option(
+    "--source",
+    "sources",
+    multiple=True,
+    metavar="URL|FILE|/dev/videoN",
+    help="Repeat it for more. [default: the folder's, or DeepStream's sample video]",
+)
+@click.option("--source-size", type=parse_size, metavar="HxW", help="[default: 1080x1920, or 480x640 for cameras]")
+@click.option("--display", is_flag=True, help="Show the boxes in a window. Without it, no display is needed.")
+@click.option(
+    "--threshold", type=float, help=f"The lowest score. [default: the folder's, or {detrt.DetectOptions().threshold}]"
+)
+@click.option("--batch", type=int, help="The engine's largest batch. [default: the number of sources]")
+@build.engine_options(usual_batch="the range that --batch sets")
+@options.as_json
+def deepstream(model: str, folder: Path, as_json: bool, **given: Any) -> None:
+    """Build and check an engine for DeepStream, and write its configurations and labels."""
+    chosen = options.take(detrt.DeepStreamOptions, given)
+    run(partial(detrt.build_for_deepstream, model, folder, chosen), partial(_report, chosen), as_json)
+
+
+def _report(chosen: detrt.DeepStreamOptions, result: DeepStreamFolder) -> Iterator[str]:
+    from detrt.engine.rebuild import rebuild_command
+
+    manifest, app = result.build.manifest, result.app_config
+    yield from build.engine_report(result.build)
+    yield f"Wrote {result.infer_config}, with a threshold of {result.threshold:g}, and {result.labels.name}"
+    sources = f"{result.source_count} source{'s' * (result.source_count != 1)}"
+    if result.kept_app_config:
+        yield f"Left {app} as it is, with {sources}. --source writes it again."
+    else:
+        yield f"Wrote {app}, for " + (sources if chosen.sources else "DeepStream's sample video. --source names yours.")
+        if not chosen.display:
+            yield "  It needs no display, and prints frame rates. Enable [sink1] for a window, or [sink2] to record."
+    yield from (f"{name} had been edited, and was saved as {copy}" for name, copy in result.saved_edits.items())
+    yield from (f"Warning: {warning}" for warning in result.warnings)
+    if manifest.runtime.module == "tensorrt_rtx":
+        yield "DeepStream CANNOT load this engine, which is TensorRT-RTX's."
+        yield "Copy the folder to the Jetson or the server that has DeepStream, and run this in it:"
+        yield f"  {rebuild_command(Path(result.build.engine.name), manifest, manifest.batch)}"
+        yield f"That builds the engine there, and prints the command that starts it, like this one:\n  {result.command}"
+    else:
+        yield f"DeepStream must have what built the engine: {manifest.runtime}."
+        yield f"Start it with:\n  {result.command}"

@@ -1,0 +1,69 @@
+"""Writing DeepStream's text files into their folder, without losing an edit or exposing a password."""
+
+import hashlib
+import json
+import os
+import re
+import shutil
+from collections.abc import Mapping
+from itertools import count
+from pathlib import Path
+
+from detrt.errors import InputError
+from detrt.files import MAX_SETTINGS_BYTES, check_file, staged
+
+CHECKSUMS = ".detrt-checksums.json"
+"""This has the SHA-256 of each text file as detrt last wrote it, which shows whether it has been edited."""
+
+_SECRET = re.compile(rb"\b(?!file:)[a-z]+://\S*[@?=]", re.IGNORECASE)
+"""Cameras take their passwords before an @, in a query, or as parameters in the path."""
+
+
+def existing_bytes(path: Path) -> bytes | None:
+    """Return what a file holds, or None if there is none. What could not be copied before it is replaced is refused."""
+    if not os.path.exists(path):  # noqa: PTH110 (Path raises on long names)
+        return None
+    check_file(path, MAX_SETTINGS_BYTES)
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+
+
+def write_files(folder: Path, texts: Mapping[str, str], library: Path | None) -> dict[str, Path]:
+    """Write the texts under their names, and copy the library. Return where each edited file was saved first."""
+    checksums = _read_checksums(folder)
+    contents: dict[Path, bytes] = {}
+    saved: dict[str, Path] = {}
+    for name, text in texts.items():
+        old, new = existing_bytes(folder / name), text.encode()
+        if old not in (None, new) and _sha256(old or b"") != checksums.get(name):
+            saved[name] = next(path for n in count(1) if not os.path.lexists(path := folder / f"{name}.{n}.bak"))
+            contents[saved[name]] = old or b""
+        contents[folder / name], checksums[name] = new, _sha256(new)
+    contents[folder / CHECKSUMS] = json.dumps(checksums, indent=2).encode()
+    original_of = {copy: folder / name for name, copy in saved.items()}
+    with staged([*([folder / library.name] if library else []), *contents]) as scratch:
+        if library:
+            shutil.copyfile(library, scratch / library.name)
+        for path, content in contents.items():
+            (draft := scratch / path.name).write_bytes(content)
+            if (original := original_of.get(path, path)).exists():
+                shutil.copymode(original, draft)
+            # A checksum would let others test their guesses at a password.
+            if _SECRET.search(content) or path.name == CHECKSUMS:
+                draft.chmod(0o600)
+    return saved
+
+
+def _sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def _read_checksums(folder: Path) -> dict[str, object]:
+    """Without checksums that can be read, every file that is about to change counts as edited."""
+    try:
+        checksums = json.loads(existing_bytes(folder / CHECKSUMS) or b"{}")
+    except (InputError, ValueError):
+        return {}
+    return checksums if isinstance(checksums, dict) else {}
