@@ -348,7 +348,7 @@ def test_the_hub_is_asked_for_one_copy_of_the_weights(small_model, tmp_path, mon
     (served / "pytorch_model.bin").touch()
     cache.mkdir()
 
-    def download(hub_id, allow_patterns):
+    def download(hub_id, allow_patterns, cache_dir):
         for path in (path for pattern in allow_patterns for path in served.glob(pattern)):
             shutil.copy(path, cache)
         return cache

@@ -7,12 +7,10 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from importlib.util import find_spec
-from pathlib import Path
 
 import pytest
 
 from detrt.engine import manifest
-from detrt.files import staged
 
 DETRT = [sys.executable, "-m", "detrt"]
 needs_rtx = pytest.mark.skipif(find_spec("tensorrt_rtx") is None, reason="needs tensorrt-rtx")
@@ -53,24 +51,6 @@ def test_a_write_that_fails_leaves_earlier_files(demo_onnx, tmp_path, earlier):
     assert done.returncode == 3
     assert f"cannot write {tmp_path / 'out'}" in done.stderr
     assert (contents(tmp_path), len(list(tmp_path.iterdir()))) == (earlier, 2)
-
-
-def test_a_manifest_never_stays_beside_a_newer_engine(tmp_path, earlier, monkeypatch):
-    replace = Path.replace
-
-    def dies_after_the_engine(source, target):
-        replace(source, target)
-        raise KeyboardInterrupt
-
-    def write():
-        with staged([tmp_path / "out", tmp_path / "out.json"]) as folder:
-            for name in earlier:
-                (folder / name).write_text("new")
-
-    monkeypatch.setattr(Path, "replace", dies_after_the_engine)
-    with pytest.raises(KeyboardInterrupt):
-        write()
-    assert contents(tmp_path) == {"out": b"new"}
 
 
 @needs_rtx

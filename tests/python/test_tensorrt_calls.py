@@ -49,15 +49,13 @@ def build_and_read_flag(model, progress):
         return build(network, config, **options)
 
     builder.backend.engine_bytes_from_network = note_config
-    cache, engine = model.with_suffix(".cache"), model.with_suffix(".engine")
-    builder._build("tensorrt_rtx", None, False, model, {"t0": [SHAPE] * 3}, cache, engine, progress)
+    assert builder._build("tensorrt_rtx", None, False, model, {"t0": [SHAPE] * 3}, b"a damaged cache", progress)[0]
     return configs[0].get_flag(tensorrt_rtx.BuilderFlag.REQUIRE_USER_ALLOCATION)
 
 
 def test_an_engine_for_tensorrt_rtx_is_built_so_that_it_can_be_captured(tmp_path):
     job = partial(build_and_read_flag, save_chain(tmp_path / "a.onnx", "Relu"))
     assert in_child("Building", job, {"POLYGRAPHY_USE_TENSORRT_RTX": "1"}) is True
-    assert (tmp_path / "a.engine").stat().st_size
 
 
 def fail_after_an_earlier_error(_progress):

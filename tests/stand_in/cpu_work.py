@@ -148,8 +148,12 @@ def _spec(tensor):
 
 
 def graph_of(engine):
+    return _graph_of_plan(Path(engine).read_bytes())
+
+
+def _graph_of_plan(plan):
     """Return the path at which an engine's graph is kept. Engines are moved, so it goes by their content."""
-    return Path(os.environ[GRAPHS_FOLDER], hashlib.sha256(Path(engine).read_bytes()).hexdigest() + ".onnx")
+    return Path(os.environ[GRAPHS_FOLDER], hashlib.sha256(plan).hexdigest() + ".onnx")
 
 
 def run_engines_on_the_cpu(patch=setattr):
@@ -160,9 +164,9 @@ def run_engines_on_the_cpu(patch=setattr):
 
     @functools.wraps(build)  # It is sent to a child process by name.
     def build_and_keep_graph(*arguments):
-        build(*arguments)
-        paths = inspect.signature(build).bind(*arguments).arguments
-        shutil.copy(paths["model"], graph_of(paths["engine"]))
+        plan, timings = build(*arguments)
+        shutil.copy(inspect.signature(build).bind(*arguments).arguments["model"], _graph_of_plan(plan))
+        return plan, timings
 
     patch(builder, "_build", build_and_keep_graph)
     patch(execution, "load_engine", lambda module, path, plugin, host_code: GraphWork(graph_of(path)))

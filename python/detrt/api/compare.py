@@ -2,9 +2,11 @@
 
 from contextlib import ExitStack
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import gettempdir
 
 from detrt.errors import MachineError, out_of_memory_is_named
+from detrt.files import scratch_folder
+from detrt.files.full_disk import writing
 from detrt.input_shapes import batch_range
 from detrt.options import CompareOptions, float_precision, validated
 from detrt.parity.budget import loss_budget
@@ -41,8 +43,8 @@ def compare(model: Model, options: CompareOptions | None = None, progress: Progr
     from detrt.profiling.contest import time_frames_in_turns, time_in_turns  # Late, since it needs CUDA's bindings.
 
     engines = ContenderEngines(runtime, inputs, batch, options.tensorrt_root, progress)
-    with TemporaryDirectory(prefix="detrt-") as folder, ExitStack() as resources:
-        engines.build(networks, standard, Path(folder))
+    with writing(temporary := Path(gettempdir())), scratch_folder(temporary) as folder, ExitStack() as resources:
+        engines.build(networks, standard, folder)
         sessions, samples = engines.open(resources), standard.reference.samples.for_inputs(inputs)
         feeds = samples.feeds(samples.batches(batch.opt)[0])
         timings = time_in_turns(sessions, feeds, batch.opt, options.timing, progress)

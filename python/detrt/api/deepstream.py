@@ -17,6 +17,7 @@ from detrt.deploy.deepstream_nvinfer import ENGINE, INFER_CONFIG
 from detrt.deploy.deepstream_sources import SAMPLE, read_sources
 from detrt.engine.manifest import Manifest
 from detrt.errors import InputError, out_of_memory_is_named
+from detrt.files import tidy, together
 from detrt.graph.passes.processing.forms import require_deepstream_resize, suit_deepstream
 from detrt.options import BuildOptions, DeepStreamOptions, DetectOptions, validated
 from detrt.progress import Progress, silent
@@ -57,6 +58,7 @@ class _Plan(NamedTuple):
 
 
 @out_of_memory_is_named
+@together()
 def build_for_deepstream(
     model: Model,
     folder: str | os.PathLike[str],
@@ -68,6 +70,7 @@ def build_for_deepstream(
     A failed check raises `ParityError`, and then no file is written or changed.
     """
     options, folder = _usable_options(options or DeepStreamOptions()), Path(folder)
+    tidy(folder)
     sources, texts = read_sources(options.sources), _existing_texts(folder)
     kept_app = None if sources else texts.get(APP_CONFIG)
     if kept_app is not None and (options.display or options.source_size):

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from detrt.errors import InputError, out_of_memory_is_named
-from detrt.files import staged
+from detrt.files import staged, tidy
 from detrt.options import ModelOptions, ParityOptions, validated
 from detrt.parity import reference_file
 from detrt.parity.check import Standard, check
@@ -28,6 +28,7 @@ def check_parity(
     options, path = validated(options or ParityOptions()), Path(candidate)
     if options.save and options.save.suffix != ".npz":
         raise InputError(f"{options.save}: the name of reference data must end in .npz")
+    tidy(path.parent)  # A kept graph and its reference data must be of one build.
     opened = open_candidate(path, options, progress)
     if is_saved := Path(original).suffix.lower() == ".npz":
         if options.model.without_outputs() != ModelOptions():

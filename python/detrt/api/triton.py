@@ -10,7 +10,7 @@ from typing import Literal
 
 from detrt.engine import loading, manifest
 from detrt.errors import InputError
-from detrt.files import staged
+from detrt.files import staged, tidy, together
 from detrt.options import TritonOptions, validated
 from detrt.progress import Progress, silent
 from detrt.requirements import require_packages
@@ -54,6 +54,7 @@ def write_triton_model(
     from detrt.deploy import triton, triton_update
 
     folder, plugin = Path(repository, name), loading.plugin_for(engine, stored, options.engine, progress)
+    _clear_killed_runs(folder)
     try:
         update = triton_update.plan_update(folder, stored, plugin, options)
     except OSError as error:
@@ -66,6 +67,7 @@ def write_triton_model(
     with ExitStack() as outputs:  # Each file takes its place only once all are written, the configuration last.
         if not os.path.lexists(update.plan.parent):
             outputs.callback(_remove_if_empty, update.plan.parent)
+        outputs.enter_context(together())
         if update.config_state != "kept":
             target = config_file.resolve() if config_file.is_symlink() else config_file
             draft = outputs.enter_context(staged([target])) / target.name
@@ -85,6 +87,13 @@ def write_triton_model(
         served_versions=update.served,
         warnings=update.warnings,
     )
+
+
+def _clear_killed_runs(folder: Path) -> None:
+    tidy(folder)
+    with suppress(OSError):
+        for version_folder in filter(tidy, folder.glob("[0-9]*")):
+            _remove_if_empty(version_folder)
 
 
 def _remove_if_empty(version_folder: Path) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from detrt.building.forms import Form
 from detrt.engine import build_files, manifest
 from detrt.errors import InputError
+from detrt.files import tidy
 from detrt.graph.network import Network
 from detrt.graph.report import Source
 from detrt.input_shapes import batch_range
@@ -55,6 +56,7 @@ class BuildInputs:
 def open_inputs(model: Model, options: BuildOptions, form: Form | None, progress: Progress) -> BuildInputs:
     if options.embed_plugin and options.attention == "portable":
         raise InputError("--embed-plugin cannot be used with --attention portable, which has no plugin")
+    tidy(Path(model).parent)  # A kept graph and its reference data must be of one build.
     original, batch = _open_at_shapes(model, options, form, progress)
     form = form if form and form.is_needed_by(original.conventions) else None
     saved = options.reference or _kept_reference(Path(model), original)

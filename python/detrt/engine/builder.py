@@ -12,12 +12,11 @@ from typing import Any
 from polygraphy.backend import trt as backend
 from polygraphy.logger import G_LOGGER
 
-from detrt.engine import rtx
+from detrt.engine import rtx, timing_cache
 from detrt.errors import CrashError, InputError
 from detrt.progress import Progress
 from detrt.shapes import BatchRange, Shape
 from detrt.system.child_process import in_child
-from detrt.system.machine import cache_folder
 from detrt.system.tensorrt_install import Runtime
 from detrt.tensors import TensorSpec
 
@@ -42,11 +41,11 @@ def build_engine(
 ) -> None:
     """Build the ONNX file `model` into the file `engine`, in a child process."""
     ranges = {name: [spec.at_batch(size) for size in astuple(batch)] for name, spec in inputs.items()}
-    timing_cache = _timing_cache(runtime, timing_folder)
-    job = partial(_build, runtime.module, plugin, embed_plugin, model, ranges, timing_cache, engine)
+    cache = timing_cache.path_for(runtime, timing_folder)
+    job = partial(_build, runtime.module, plugin, embed_plugin, model, ranges, timing_cache.read(cache))
     environment = {"POLYGRAPHY_USE_TENSORRT_RTX": str(int(runtime.module == "tensorrt_rtx"))}
     try:
-        in_child(f"Building with {runtime}", job, environment, progress)
+        plan, timings = in_child(f"Building with {runtime}", job, environment, progress)
     except CrashError as error:
         if not (found := _NO_KERNEL.search(str(error))):
             raise
@@ -54,16 +53,8 @@ def build_engine(
             f"{runtime} has no kernel for the layer {found[1]}. TensorRT-RTX has none for NonMaxSuppression, for one: "
             "export the model without that operator, or build with ordinary TensorRT"
         ) from error
-
-
-def _timing_cache(runtime: Runtime, folder: Path | None) -> Path:
-    """Return the timing cache's path. Each version and GPU has its own, since TensorRT refuses any other."""
-    folder = folder or cache_folder() / "timing"
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"{folder} cannot be the timing cache's folder: {error.strerror}") from error
-    return folder / (re.sub(r"[^\w.]+", "-", str(runtime)) + ".cache")
+    engine.write_bytes(plan)
+    timing_cache.save(timings, cache, progress)
 
 
 def _parse(trt: Any, model: Path, plugin: Path | None, embed: bool) -> tuple[Any, Any, Any]:
@@ -130,25 +121,27 @@ def _build(
     embed: bool,
     model: Path,
     ranges: Mapping[str, Sequence[Shape]],
-    timing_cache: Path,
-    engine: Path,
+    timings: bytes,
     progress: Progress,
-) -> None:
-    """Build the engine, in the child process. `ranges` has each input's smallest, usual and largest shape."""
+) -> tuple[bytes, bytes]:
+    """Return the engine and the timing cache, in the child process.
+
+    `ranges` has each input's smallest, usual and largest shape, and `timings` is an earlier build's timing cache.
+    """
     G_LOGGER.module_severity, G_LOGGER.colors = G_LOGGER.WARNING, False
     trt = importlib.import_module(module)
     builder, network, parser = _parse(trt, model, plugin, embed)
     profile = backend.Profile()
     for name, shapes in ranges.items():
         profile.add(name, *shapes)
-    config = backend.CreateConfig(
-        profiles=[profile],
-        load_timing_cache=str(timing_cache) if timing_cache.exists() else None,
-        progress_monitor=_monitor(trt, progress),
-    )(builder, network)
+    config = backend.CreateConfig(profiles=[profile], progress_monitor=_monitor(trt, progress))(builder, network)
+    for content in (timings, b""):  # A damaged cache is replaced by an empty one.
+        cache = config.create_timing_cache(content)
+        if cache is not None and config.set_timing_cache(cache, ignore_mismatch=False):
+            break
     if rtx.is_rtx(trt):
         rtx.configure_build(trt, config)
     if embed:
         config.plugins_to_serialize = [str(plugin)]
-    plan = backend.engine_bytes_from_network((builder, network, parser), config, save_timing_cache=str(timing_cache))
-    engine.write_bytes(plan)
+    plan = backend.engine_bytes_from_network((builder, network, parser), config)
+    return bytes(plan), bytes(cache.serialize())

@@ -1,10 +1,11 @@
 """Loading a folder that transformers saved, from disk or from the Hugging Face hub."""
 
 from dataclasses import replace
+from functools import partial
 from glob import escape
 from pathlib import Path
 
-from huggingface_hub import snapshot_download
+from huggingface_hub import constants, snapshot_download
 from transformers import PreTrainedConfig
 
 from detrt.detection.transformers_settings import CONFIG, PROCESSOR, read_folder_settings
@@ -23,17 +24,23 @@ from detrt.model.transformers_detector import TransformersDetector
 from detrt.model.weight_files import INDEX, WEIGHT_FILES, find_weights, read_weights, shard_names
 from detrt.options import ModelOptions
 from detrt.shapes import format_shape
+from detrt.system.caches import why_unwritable, with_any_cache
 
 DEMO = Path(__file__).parent / "demo"
 
 
 def download(hub_id: str) -> Path:
     """Fetch the settings, and then one copy of the weights if the model is of a kind that can be loaded."""
+    return with_any_cache(partial(_download, hub_id), Path(constants.HF_HUB_CACHE))
 
+
+def _download(hub_id: str, cache: Path) -> Path:
     def fetch(*names: str) -> Path:
         try:
-            return Path(snapshot_download(hub_id, allow_patterns=[escape(name) for name in names]))
+            return Path(snapshot_download(hub_id, allow_patterns=[escape(name) for name in names], cache_dir=cache))
         except Exception as error:  # The hub's client passes on the errors of its HTTP library.
+            if why_unwritable(error):
+                raise
             raise InputError(
                 f"{hub_id} is no file or folder here, and the Hugging Face hub did not serve it ({first_line(error)})"
             ) from error

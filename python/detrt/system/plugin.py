@@ -5,19 +5,23 @@ import os
 import re
 import subprocess
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from filelock import FileLock
 
 from detrt.errors import MachineError
+from detrt.files import MIB, scratch_folder
+from detrt.files.full_disk import lack_of_room
 from detrt.progress import Progress, silent
 from detrt.system import cuda_install, machine
+from detrt.system.caches import spare_cache, with_any_cache
 from detrt.system.failures import failure, with_log
 from detrt.system.machine import Headers, version_numbers
 from detrt.system.tensorrt_install import installed_version
 
 _KERNELS, _PLUGIN = "libdetrt_kernels.so", "libdetrt_plugin.so"
+_ROOM_TO_COMPILE = 32 * MIB
 _HEADERS_VERSION_FILE = "tensorrt-headers.txt"
 _UNSUITABLE_TOOL = re.compile(r"CMake \S+ or higher is required|unsupported (gpu architecture|GNU version)", re.I)
 """What CMake and nvcc print when a tool is too old or too new. The machine then lacks a tool, and nothing crashed."""
@@ -35,14 +39,14 @@ def source_folder() -> Path:
     return package / "native" if (package / "native").is_dir() else package.parents[1]
 
 
-def _cache_folder() -> Path:
+def _cache_folder(cache: Path | None = None) -> Path:
     """Return the folder for these sources, this GPU architecture, this major version of TensorRT and this nvcc."""
     root, digest = source_folder(), hashlib.sha256()
     for path in [root / "CMakeLists.txt", *sorted(p for p in (root / "plugin").rglob("*") if p.is_file())]:
         digest.update(path.read_bytes())
     gpu, tensorrt_major = machine.find_gpu(), (installed_version("tensorrt") or "none").split(".")[0]
     architecture = gpu.architecture if gpu else re.sub(r"\W+", "_", os.environ.get("CUDAARCHS") or "all")
-    parent = machine.cache_folder() / "plugin"
+    parent = (cache or machine.cache_folder()) / "plugin"
     prefix = f"{digest.hexdigest()[:12]}-sm-{architecture}-tensorrt-{tensorrt_major}-cuda-"
     try:
         version = cuda_install.require_nvcc().version
@@ -53,30 +57,48 @@ def _cache_folder() -> Path:
     return parent / f"{prefix}{version}"
 
 
+def _cache_folders() -> list[Path]:
+    return [_cache_folder(cache) for cache in (machine.cache_folder(), spare_cache()) if cache]
+
+
+def _libraries_in(folder: Path) -> Libraries:
+    paths = (folder / _KERNELS, folder / _PLUGIN)
+    return Libraries(*(path if os.access(path, os.R_OK) else None for path in paths))
+
+
+def _is_current(folder: Path, headers: Headers | None) -> bool:
+    found = _libraries_in(folder)
+    if headers is None:
+        return found.kernel_library is not None
+    try:
+        return found.plugin_library is not None and (folder / _HEADERS_VERSION_FILE).read_text() == headers.version
+    except OSError:
+        return False
+
+
 def cached_libraries() -> Libraries:
-    folder = _cache_folder()
-    return Libraries(*(folder / name if (folder / name).exists() else None for name in (_KERNELS, _PLUGIN)))
+    found = map(_libraries_in, _cache_folders())
+    return max(found, key=lambda libraries: (bool(libraries.plugin_library), bool(libraries.kernel_library)))
 
 
 def build_libraries(tensorrt_root: Path | None = None, progress: Progress = silent) -> Libraries:
     """Compile whatever the cache lacks. The plugin is left out if TensorRT's headers are not found."""
     headers = require_matching_headers(tensorrt_root)
-    folder = _cache_folder()
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise MachineError(f"cannot write to {folder}: {error.strerror}; set XDG_CACHE_HOME") from error
+    for folder in _cache_folders():
+        if _is_current(folder, headers):  # This takes no lock, so a read-only cache serves what it has.
+            return _libraries_in(folder)
+    return with_any_cache(partial(_build_into, headers=headers, progress=progress), machine.cache_folder(), progress)
+
+
+def _build_into(cache: Path, headers: Headers | None, progress: Progress) -> Libraries:
+    folder = _cache_folder(cache)
+    folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / "lock"):
-        stamp = folder / _HEADERS_VERSION_FILE
-        if headers is None:
-            is_current = (folder / _KERNELS).exists()
-        else:
-            is_current = (folder / _PLUGIN).exists() and stamp.exists() and stamp.read_text() == headers.version
-        if not is_current:
+        if not _is_current(folder, headers):
             progress("Compiling the kernels" + (f" and the plugin for TensorRT {headers.version}" if headers else ""))
             _compile(folder, headers)
-            stamp.write_text(headers.version if headers else "")
-    return cached_libraries()
+            (folder / _HEADERS_VERSION_FILE).write_text(headers.version if headers else "")
+    return _libraries_in(folder)
 
 
 def require_plugin(tensorrt_root: Path | None = None, progress: Progress = silent) -> Path:
@@ -110,17 +132,21 @@ def configure_command() -> list[str]:
 def _compile(folder: Path, headers: Headers | None) -> None:
     cmake, *settings = configure_command()
     settings += [f"-DTENSORRT_ROOT={headers.root}"] if headers else []
-    with TemporaryDirectory(dir=folder) as build:
-        _run_cmake([cmake, "-S", str(source_folder()), "-B", build, *settings])
-        _run_cmake([cmake, "--build", build, "--parallel", str(os.cpu_count() or 1)])
+    with scratch_folder(folder) as build:
+        _run_cmake([cmake, "-S", str(source_folder()), "-B", str(build), *settings], build)
+        _run_cmake([cmake, "--build", str(build), "--parallel", str(os.cpu_count() or 1)], build)
         for name in (_KERNELS, _PLUGIN) if headers else (_KERNELS,):
-            Path(build, name).replace(folder / name)
+            (build / name).replace(folder / name)
 
 
-def _run_cmake(command: list[str]) -> None:
+def _run_cmake(command: list[str], build: Path) -> None:
     process = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace")
     if process.returncode == 0:
         return
+    if reason := lack_of_room(process.stdout):
+        raise OSError(reason)
+    # CMake and nvcc often fail on a full disk without saying so. This write then raises the error that does.
+    (build / "room").write_bytes(bytes(_ROOM_TO_COMPILE))
     if unsuitable := _UNSUITABLE_TOOL.search(process.stdout):
         raise MachineError(
             with_log(f"this machine's tools cannot compile the kernels: {unsuitable[0]}", process.stdout)

@@ -1,0 +1,29 @@
+"""Refusing oversized inputs, and writing results so that a failure leaves earlier files as they were."""
+
+from detrt.files.reading import (
+    GIB,
+    MAX_SETTINGS_BYTES,
+    MIB,
+    as_argument,
+    check_file,
+    check_size,
+    read_settings,
+    readable,
+)
+from detrt.files.scratch import scratch_folder, tidy
+from detrt.files.staging import staged, together
+
+__all__ = [
+    "GIB",
+    "MAX_SETTINGS_BYTES",
+    "MIB",
+    "as_argument",
+    "check_file",
+    "check_size",
+    "read_settings",
+    "readable",
+    "scratch_folder",
+    "staged",
+    "tidy",
+    "together",
+]
