@@ -7,23 +7,41 @@ from detrt.errors import InputError
 from detrt.shapes import (
     MAX_BATCH,
     MAX_ELEMENTS,
+    MAX_INPUT_ELEMENTS,
+    MAX_SIDE,
     BatchRange,
+    Shape,
     Shapes,
     format_shape,
 )
-from detrt.tensors import TensorSpec, smallest_batch
+from detrt.tensors import TensorSpec, batch_input, image_layout, smallest_batch
 
 
 def check_shapes(inputs: Mapping[str, TensorSpec], shapes: Shapes) -> None:
-    """Refuse shapes that these inputs cannot take."""
+    """Refuse shapes that these inputs cannot take, and inputs that are past a limit, with these shapes or their own."""
     for name, shape in shapes.items():
         if name not in inputs:
             raise InputError(f"the model has no input {name!r}; its inputs are {', '.join(inputs)}")
         declared = inputs[name].shape
         if len(shape) != len(declared) or any(d not in (None, s) for d, s in zip(declared, shape, strict=True)):
             raise InputError(f"{name} cannot be {format_shape(shape)}: the model takes {format_shape(declared)}")
-        if math.prod(shape) > MAX_ELEMENTS:
-            raise InputError(f"{name} cannot be {format_shape(shape)}: a tensor holds at most {MAX_ELEMENTS} elements")
+    for name, spec in inputs.items():
+        shape = shapes.get(name, spec.at_batch(1))
+        if limit := _broken_limit(shape, has_batch=spec.free_batch or name == batch_input(inputs)):
+            raise InputError(f"{name} cannot be {format_shape(shapes.get(name, spec.shape))}: {limit}")
+
+
+def _broken_limit(shape: Shape, *, has_batch: bool) -> str | None:
+    """An input that all images share, such as a mask among the queries, has no batch."""
+    if math.prod(shape) > MAX_ELEMENTS:
+        return f"a tensor holds at most {MAX_ELEMENTS} elements"
+    if has_batch and shape and shape[0] > MAX_BATCH:
+        return f"the batch may be at most {MAX_BATCH}"
+    if (layout := image_layout(shape)) and max(layout.fixed_size) > MAX_SIDE:
+        return f"a side may be at most {MAX_SIDE}"
+    if math.prod(shape[1:]) > MAX_INPUT_ELEMENTS:
+        return f"an input may have at most {MAX_INPUT_ELEMENTS} elements for one image"
+    return None
 
 
 def check_only_batch_is_free(inputs: Mapping[str, TensorSpec], shapes: Shapes) -> None:

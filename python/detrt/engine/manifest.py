@@ -6,16 +6,19 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import TypeAdapter
+import numpy as np
+from pydantic import BaseModel, TypeAdapter
 
 from detrt.conventions import Conventions
 from detrt.detection.signatures import signature_by_names
-from detrt.errors import InputError, first_line
-from detrt.files import GIB, MIB, check_file, read_settings
+from detrt.errors import InputError
+from detrt.files import GIB, MIB, check_file, read_settings, tidy
+from detrt.files.stored import describe_damage, stored_version
 from detrt.graph.report import LeftAlone, Quantization, Refusal, Source
+from detrt.input_shapes import check_shapes
 from detrt.options import Numerics, Precision
 from detrt.parity.results import Check
-from detrt.shapes import BatchRange
+from detrt.shapes import MAX_BATCH, BatchRange
 from detrt.system.tensorrt_install import Runtime
 from detrt.tensors import TensorSpec
 
@@ -114,25 +117,73 @@ def save(manifest: Manifest, engine: Path) -> None:
 
 
 def read(path: Path) -> Manifest:
+    text = read_settings(path)
     try:
-        fields = json.loads(read_settings(path))
-        if fields["format"] > FORMAT:
-            raise InputError(f"{path} was written by a newer detrt: upgrade to read it")
-        return _MANIFEST.validate_python(_from_format_1(fields) if fields["format"] == 1 else fields)
-    except (KeyError, TypeError, ValueError) as error:
-        raise InputError(f"{path} is not a manifest, or is damaged ({first_line(error)})") from error
+        fields = json.loads(text)
+        return _validate(_from_format_1(fields) if stored_version(fields, FORMAT, path) == 1 else fields)
+    except (RecursionError, ValueError) as error:
+        raise InputError(f"{path} is not a manifest, or is damaged ({describe_damage(error)})") from error
+
+
+def _validate(fields: dict[str, Any]) -> Manifest:
+    """Raise a `ValueError` that names the field if one has the wrong type, or a value that no engine can have."""
+    try:
+        manifest = _MANIFEST.validate_python(fields)
+    except InputError as error:  # A signature checks itself, in words about the options that make one.
+        raise ValueError("description.signature has roles or columns that do not go together") from error
+    batch = manifest.batch
+    if not 1 <= batch.min <= batch.opt <= batch.max <= MAX_BATCH:
+        raise ValueError(f"batch must hold 1 <= min <= opt <= max <= {MAX_BATCH}")
+    for group, tensors in (("inputs", manifest.inputs), ("outputs", manifest.outputs)):
+        if not tensors:
+            raise ValueError(f"{group} is empty")
+        for name, spec in tensors.items():
+            if spec.dtype not in np.sctypeDict and spec.dtype != "bfloat16":
+                raise ValueError(f"{group}.{name}.dtype cannot be {spec.dtype!r}")
+    for name, spec in manifest.inputs.items():
+        if not spec.shape or min(spec.at_batch(1)) < 1:
+            raise ValueError(f"inputs.{name}.shape cannot be {list(spec.shape)}")
+    try:
+        check_shapes(manifest.inputs, {})
+    except InputError as error:
+        raise ValueError(f"inputs.{error}") from error
+    return manifest
+
+
+class _Format1Comparison(BaseModel):
+    matched: int = 0
+    missing: int = 0
+    problems: list[str]
+
+
+class _Format1Step(BaseModel):
+    method: str
+    comparison: _Format1Comparison
+
+
+class _Format1Check(BaseModel):
+    passed: bool
+    steps: list[_Format1Step]
+
+
+class _Format1(BaseModel):
+    """The fields that the migration computes with. Those that it only copies are checked afterwards."""
+
+    precision: Precision
+    accuracy: Precision
+    check: _Format1Check
 
 
 def _from_format_1(fields: dict[str, Any]) -> dict[str, Any]:
     """Format 1 knew no quantized models, and its check had another rule, whose record is kept whole."""
+    _Format1.model_validate(fields)
     old = fields["check"]
     steps = [(step, step["comparison"]) for step in old["steps"] if step["method"] == "sets"]
-    check = {
-        name: old[name] for name in ("passed", "checked", "where", "against", "inputs", "outputs", "diagnosis")
-    } | {
+    copied = ("passed", "checked", "where", "against", "inputs", "outputs", "diagnosis")
+    check = {name: old[name] for name in copied if name in old} | {
         "verdict": "inconclusive" if old["passed"] else "failed",
         "precision": fields["accuracy"],
-        "detections": max((found["matched"] + found["missing"] for _, found in steps), default=0),
+        "detections": max((found.get("matched", 0) + found.get("missing", 0) for _, found in steps), default=0),
         "classes": 0,
         "steps": [step | found for step, found in steps],
         "totals": [],
@@ -148,6 +199,7 @@ def _from_format_1(fields: dict[str, Any]) -> dict[str, Any]:
 def load(engine: Path) -> Manifest:
     """Read the manifest beside an engine, and make sure that it is this engine's."""
     path = path_beside(engine)
+    tidy(engine.parent)
     check_file(engine, MAX_ENGINE_BYTES)
     if not path.exists():
         raise InputError(

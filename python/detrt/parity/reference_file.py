@@ -12,14 +12,16 @@ from annotated_types import Interval
 from pydantic import BaseModel, PositiveInt
 
 from detrt.conventions import Conventions, Preprocessing
-from detrt.errors import InputError, first_line
+from detrt.errors import InputError
 from detrt.files import GIB, check_file, check_size
+from detrt.files.stored import describe_damage, stored_version
+from detrt.input_shapes import check_shapes
 from detrt.options import CheckOptions
 from detrt.parity.pixel_values import from_pixels, to_pixels
 from detrt.parity.reference import Reference
 from detrt.parity.samples import FramePictures, Samples
-from detrt.shapes import MAX_SIDE
-from detrt.tensors import Arrays, image_layout
+from detrt.shapes import MAX_BATCH, MAX_SIDE
+from detrt.tensors import Arrays, TensorSpec, image_layout
 
 FORMAT = 2
 MAX_BYTES = 8 * GIB
@@ -34,7 +36,7 @@ class _Meta(BaseModel):
     description: Conventions
     origin: str
     sizes: list[tuple[int, int]]
-    batch: int
+    batch: Annotated[int, Interval(gt=0, le=MAX_BATCH)]
     views: PositiveInt = 1
     files: tuple[str, ...] = ()
     frame_size: tuple[_Side, _Side] | None = None
@@ -92,10 +94,8 @@ def load(path: Path, options: CheckOptions | None = None) -> Reference:
             check_size(path, sum(entry.file_size for entry in zipfile.ZipFile(file).infolist()), MAX_BYTES)
             stored = dict(archive)
         fields = json.loads(stored.pop("meta").item())
-        if fields["format"] > FORMAT:
-            raise InputError(f"{path} was written by a newer detrt: upgrade to read it")
-        if fields["format"] == 1:
-            fields["is_true_original"] = "not the true original" not in fields["original"]
+        if stored_version(fields, FORMAT, path) == 1:
+            fields["is_true_original"] = "not the true original" not in fields.get("original", "")
             stored = _from_format_1(stored)
         return _assemble(_Meta.model_validate(fields), stored, path)
     except OSError as error:
@@ -106,7 +106,7 @@ def load(path: Path, options: CheckOptions | None = None) -> Reference:
             raise InputError(f"{path} is damaged: it states an array that is larger than the file") from None
         raise
     except _DAMAGE as error:
-        raise InputError(f"{path} is not detrt's reference data, or is cut short ({first_line(error)})") from error
+        raise InputError(f"{path} is not detrt's reference data, or is cut short ({describe_damage(error)})") from error
 
 
 def _from_format_1(stored: Arrays) -> Arrays:
@@ -130,6 +130,7 @@ def _assemble(meta: _Meta, stored: Arrays, path: Path) -> Reference:
     has_outputs = all(image and image.keys() == outputs[0].keys() for image in outputs + dithered * any(dithered))
     if not (count and has_inputs and has_outputs and all(image_layout(array.shape) for array in pixels.values())):
         raise InputError(f"{path} is damaged: it does not hold inputs and outputs for each of its images")
+    check_shapes({name: TensorSpec("", (None, *array.shape[1:])) for name, array in (pixels | batched).items()}, {})
     images = {name: from_pixels(array, meta.description.preprocessing) for name, array in pixels.items()}
     samples = Samples(
         meta.origin, meta.sizes, images | batched, _group(stored, "shared"), meta.views, meta.files, frames
