@@ -17,7 +17,7 @@ from detrt.parity import reference_file
 from detrt.sources.conventions import with_options
 from faults import change_output, with_fault
 
-SAMPLES = ROOT / "tests/formats/1"
+SAMPLES, SAMPLES_2 = ROOT / "tests/formats/1", ROOT / "tests/formats/2"
 GRAPH, DATA = SAMPLES / "tiny.engine.swapped.onnx", SAMPLES / "tiny.engine.reference.npz"
 
 
@@ -106,13 +106,30 @@ def test_the_manifest_opens_whole_and_a_newer_one_is_named(tmp_path):
         manifest.load(engine)
 
 
-def test_the_samples_of_format_2_open_whole(tmp_path):
-    engine = shutil.copytree(ROOT / "tests/formats/2", tmp_path / "copy") / "tiny.engine"
-    fields, data = json.loads(manifest.path_beside(engine).read_text()), manifest.kept_files(engine)[1]
+def test_the_manifest_of_format_2_opens_whole(tmp_path):
+    engine = shutil.copytree(SAMPLES_2, tmp_path / "copy") / "tiny.engine"
+    fields = json.loads(manifest.path_beside(engine).read_text())
     manifest.save(manifest.load(engine), engine)
     assert_holds(json.loads(manifest.path_beside(engine).read_text()), fields)
-    reference_file.save(reference_file.load(data), tmp_path / "again.npz")
+
+
+@pytest.mark.parametrize(("name", "frame_size"), [("tiny.engine", None), ("frames", (6, 10))])
+def test_reference_data_of_format_2_opens_whole(tmp_path, name, frame_size):
+    reference = reference_file.load(data := SAMPLES_2 / f"{name}.reference.npz")
+    assert (reference.samples.frames and reference.samples.frames.size) == frame_size
+    reference_file.save(reference, tmp_path / "again.npz")
     again, stored = dict(np.load(tmp_path / "again.npz")), dict(np.load(data))
     assert_holds(json.loads(again.pop("meta").item()), json.loads(stored.pop("meta").item()))
     np.testing.assert_equal(again, stored)
     assert detrt.check_parity(data, GRAPH).problems() == []
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [({"format": 3}, "newer detrt.*its format is 3"), ({"batch": 2000}, "batch cannot be 2000")],
+)
+def test_reference_data_that_is_newer_or_wrong_is_refused_by_name(tmp_path, change, words):
+    stored = dict(np.load(DATA))
+    np.savez(tmp_path / "a.npz", **stored | {"meta": json.dumps(json.loads(stored["meta"].item()) | change)})
+    with pytest.raises(InputError, match=words):
+        reference_file.load(tmp_path / "a.npz")
