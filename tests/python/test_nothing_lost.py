@@ -12,17 +12,19 @@ import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from importlib.util import find_spec
 from pathlib import Path
 
 import onnx
 import pytest
+from PIL import Image
 
 import detrt
 from conftest import ROOT
-from detrt.engine import manifest
+from detrt.engine import builder, manifest, timing_cache
 from detrt.files import staged, tidy, together
+from detrt.shapes import BatchRange
 from detrt.system import caches, plugin
+from detrt.system.tensorrt_install import Runtime
 
 SAMPLES = ROOT / "tests/formats"
 GRAPH = SAMPLES / "1/tiny.engine.swapped.onnx"
@@ -182,13 +184,18 @@ def test_a_full_disk_names_the_output_whatever_the_librarys_error(folder):
     assert contents(folder) == EARLIER
 
 
-@pytest.mark.skipif(find_spec("tensorrt_rtx") is None, reason="needs tensorrt-rtx")
-def test_a_build_needs_no_cache(command, monkeypatch, tmp_path):
-    (tmp_path / "cache").write_text("not a folder")
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    result = command("build", GRAPH, "-o", "tiny.engine", "--precision", "fp32", "--no-slim")
-    assert (result.status, f"Not saving the timing cache {tmp_path}/cache" in result.text) == (0, True)
-    assert manifest.load(tmp_path / "tiny.engine").check.passed
+@pytest.mark.parametrize("is_full", [False, True], ids=["unwritable", "full"])
+def test_an_engine_is_built_without_its_timing_cache(monkeypatch, tmp_path, is_full):
+    runtime, cache, notes = Runtime("tensorrt_rtx", "1", None), tmp_path / "cache", []
+    monkeypatch.setenv("XDG_CACHE_HOME", str(cache))
+    monkeypatch.setattr(builder, "in_child", lambda *arguments: (b"plan", bytes(1000)))
+    earlier = timing_cache.path_for(runtime, None) if is_full else cache
+    earlier.parent.mkdir(parents=True, exist_ok=True)
+    earlier.write_text("earlier")
+    with files_of_at_most(100):
+        builder.build_engine(runtime, GRAPH, {}, BatchRange(1, 1, 1), tmp_path / "engine", notes.append)
+    assert contents(tmp_path) == {"engine": "plan", str(earlier.relative_to(tmp_path)): "earlier"}
+    assert notes[0].startswith(f"Not saving the timing cache {cache}")
 
 
 @pytest.fixture
@@ -270,10 +277,13 @@ def test_limits_hold_on_every_command(command, shape, words, is_in_file):
             dimension.dim_value = size
     onnx.save(model, "model.onnx")
     shutil.copy(GRAPH, "other.onnx")
+    Image.new("RGB", (8, 8)).save("picture.png")
     commands = [["swap", "-o", "out.onnx"], ["build"], ["compare"], ["inspect"], ["deepstream", "-o", "out"]]
     shapes = [] if is_in_file else ["--shapes", f"images:{'x'.join(map(str, shape))}"]
     results = {name: command(name, "model.onnx", *rest, *shapes) for name, *rest in commands}
     results["parity"] = command("parity", "other.onnx", "model.onnx", *shapes)
+    if is_in_file:
+        results["detect"] = command("detect", "model.onnx", "picture.png")
     found = {name: words in result.json["error"] or result.json["error"] for name, result in results.items()}
     assert found == dict.fromkeys(results, True)
     assert {result.status for result in results.values()} == {2}
