@@ -7,13 +7,14 @@ from functools import partial
 from pathlib import Path
 
 from detrt.building.forms import chosen_frames
+from detrt.building.sizes import count_size
 from detrt.conventions import Conventions
 from detrt.errors import InputError, out_of_memory_is_named
 from detrt.files import staged
 from detrt.graph.compile import ATTENTION_PASSES, optimization_passes, run_passes, write_network
 from detrt.graph.network import Network
 from detrt.graph.passes.lower import lower
-from detrt.graph.report import LeftAlone, Quantization, Refusal, Translation
+from detrt.graph.report import LeftAlone, Quantization, Refusal, SizeChange, Translation
 from detrt.options import CheckOptions, Numerics, SwapAttention, SwapOptions, validated
 from detrt.parity.budget import loss_budget
 from detrt.parity.sampling import image_files, make_samples
@@ -40,6 +41,7 @@ class SwapResult:
     conventions: Conventions
     translations: list[Translation]
     quantization: Quantization | None = None
+    size_change: SizeChange | None = None
 
 
 @out_of_memory_is_named
@@ -78,7 +80,7 @@ def swap(
             original.conventions.require_known(form.name)
         last_passes = [form.edit] if form and form.is_needed_by(original.conventions) else []
         network = original.network()
-        swapped_before = network.attention_count
+        swapped_before, size_before = network.attention_count, count_size(network)
         run_passes(network, ATTENTION_PASSES, progress)
         if not (network.attention_count or options.precision or form):
             raise InputError(f"{model} has no deformable attention that can be swapped: {_why_none(network)}")
@@ -90,8 +92,9 @@ def swap(
             standard = original.standard(judging, progress, split)
             feeds = standard.reference.samples.smallest_feeds(network.inputs)
             budget = loss_budget(network, standard, split, judging)
-        passes = optimization_passes(options.slim, precision, feeds, budget)
-        run_passes(network, [*passes, *last_passes, partial(lower, form=options.attention)], progress)
+        run_passes(network, optimization_passes(options.slim, precision, feeds, budget), progress)
+        size_change = SizeChange(size_before, count_size(network))
+        run_passes(network, [*last_passes, partial(lower, form=options.attention)], progress)
         write_network(network, folder / output.name)
     report = network.report
     return SwapResult(
@@ -106,6 +109,7 @@ def swap(
         network.conventions or Conventions(),
         report.translations,
         report.quantization,
+        size_change,
     )
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from detrt.building.forms import Form
 from detrt.building.inputs import BuildInputs, open_inputs
+from detrt.building.sizes import count_size
 from detrt.building.target import Target
 from detrt.conventions import Conventions
 from detrt.deploy.tool_commands import loading_commands
@@ -20,6 +21,7 @@ from detrt.files import staged
 from detrt.graph.analysis.cpu import onnx_runtime
 from detrt.graph.compile import ATTENTION_PASSES, optimization_passes, run_passes, write_network
 from detrt.graph.network import Network
+from detrt.graph.report import SizeChange
 from detrt.options import BuildOptions
 from detrt.parity import reference_file
 from detrt.parity.budget import loss_budget
@@ -57,19 +59,23 @@ def build_checked_engine(
     kept_onnx, kept_reference = manifest.kept_files(engine)
     kept, sources = _files_to_keep(engine, given, options)
     with staged([engine, *kept, Path(f"{engine}.json")], sources) as folder:
-        network = run_passes(given.network(), ATTENTION_PASSES, progress)
+        network = given.network()
+        size_before = count_size(network)
+        run_passes(network, ATTENTION_PASSES, progress)
         attention = choose_attention_path(network, runtime, options, progress)
         standard = given.standard(options, progress)
         recorded = standard.reference.conventions.preprocessing
         feeds = standard.reference.samples.range_feeds(network.inputs, recorded, given.original.conventions)
         budget = loss_budget(network, standard, given.split, options.check) if given.split else None
         run_passes(network, optimization_passes(options.slim, options.precision, feeds, budget), progress)
+        size_change = SizeChange(size_before, count_size(network))
         if kept_onnx in kept:
             write_network(network, folder / kept_onnx.name)
         if kept_reference in kept:
             reference_file.save(standard.reference, folder / kept_reference.name)
         target = Target(runtime, attention, given.batch, options.timing_cache)
         described = _check_and_build(network, given, standard, target, folder / engine.name, options, progress)
+        described = replace(described, size_change=size_change)
         manifest.save(described, folder / engine.name)
     commands = loading_commands(engine, described)
     return BuildResult(engine, manifest.path_beside(engine), kept_onnx, kept_reference, described, commands)

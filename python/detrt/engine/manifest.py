@@ -14,7 +14,7 @@ from detrt.detection.signatures import signature_by_names
 from detrt.errors import InputError
 from detrt.files import GIB, MIB, check_file, read_settings, tidy
 from detrt.files.stored import describe_damage, stored_version
-from detrt.graph.report import LeftAlone, Quantization, Refusal, Source
+from detrt.graph.report import LeftAlone, Quantization, Refusal, SizeChange, Source
 from detrt.input_shapes import check_shapes
 from detrt.options import Numerics, Precision
 from detrt.parity.results import Check
@@ -83,6 +83,7 @@ class Manifest:
     own_graph_check: Check | None = None
     """This compares a quantized engine with the graph that it was built from, if a GPU could run it."""
     int8_speed: Int8Speed | None = None
+    size_change: SizeChange | None = None
 
     def conventions(self) -> Conventions:
         """Return the `description`, with the signature and the count of classes that the outputs show."""

@@ -92,6 +92,21 @@ class Quantization:
     loss: MeasuredLoss
 
 
+@dataclass(frozen=True)
+class GraphSize:
+    weight_bytes: int
+    multiply_adds: int | None
+    """These are of the convolutions and matmuls, for one image. None means that they could not be counted."""
+
+
+@dataclass(frozen=True)
+class SizeChange:
+    """The graph as a command read it, and as its passes left it. Added pre- and post-processing is not counted."""
+
+    before: GraphSize
+    after: GraphSize
+
+
 @dataclass
 class Report:
     source: Source | None = None
