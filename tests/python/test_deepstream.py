@@ -149,7 +149,7 @@ def test_the_printed_command_rebuilds_from_a_copy_of_the_folder_and_keeps_its_se
     before = {path: path.read_bytes() for path in (INFER, APP, LABELS)}
     text = rerun(model="out/deepstream.engine.swapped.onnx", runtime=built.build.manifest.runtime).text
     assert "DeepStream CANNOT load this engine" in text
-    words = shlex.split(next(line for line in text.splitlines() if line.startswith("  detrt ")))
+    words = shlex.split(next(line for line in text.splitlines() if line.lstrip().startswith("detrt ")))
     graph, reference = "deepstream.engine.swapped.onnx", "deepstream.engine.reference.npz"
     assert words == ["detrt", "deepstream", graph, "--reference", reference, "-o", ".", "--batch", "2"]
     os.chdir("out")
@@ -163,7 +163,7 @@ def test_the_start_command_preloads_the_plugin_from_a_folder_of_any_name(rerun, 
     library, folder = tmp_path / "libdetrt_plugin.so", tmp_path / "it's a: $(folder) #1"
     library.write_bytes(b"the plugin")
     result = rerun("-o", folder, attention=AttentionPath("plugin", "", library))
-    assert f"Start it with:\n  {result.json['command']}" in result.text
+    assert f"Start it with:\n         {result.json['command']}" in result.text
     application = 'deepstream-app() { cat "$LD_PRELOAD"; grep ^uri= "$2"; }'
     shell = subprocess.run(["bash", "-c", f"{application}; {result.json['command']}"], capture_output=True, text=True)
     sample = "file:///opt/nvidia/deepstream/deepstream/samples/streams/sample_1080p_h264.mp4"

@@ -19,6 +19,7 @@ from transformers.models.deformable_detr.modeling_deformable_detr import MultiSc
 import detrt
 from conftest import ROOT
 from detrt.cli.commands.compare import report
+from detrt.cli.layout import Layout
 from detrt.cli.main import cli
 from detrt.conventions import Frames
 from detrt.deploy.tool_commands import loading_commands
@@ -216,7 +217,7 @@ def test_compare_makes_four_graphs_and_reports_them_side_by_side(demo_onnx, buil
     rates = {PORTABLE: FrameRate(1, 80, 10, summarize([14, 15, 19])), NVIDIA: "it gives NaN"}
     contenders = side_by_side({PLUGIN: detrt.MachineError("no headers")}, checks, timings, rates)
     result = CompareResult("demo", "a runtime", "fp16", 1, contenders, [], frames=Frames((720, 1280)))
-    text = "\n".join(report(result))
+    text = Layout().text(report(result))
     assert re.search(r"720 high and 1280 wide\n.*\ndetrt portable +80\.0 +15\.00 +19\.00\nNot timed", text)
     assert "(NVIDIA's plugin), since it gives NaN\n\nThe engines alone" in text
     assert re.search(r"1\.20x +FAILED\ndetrt portable +4\.000 +4\.000 +6\.000 +100\.0 +1\.50x +passed", text)

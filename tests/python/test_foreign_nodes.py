@@ -74,7 +74,7 @@ def test_inspect_names_each_layer_by_its_node_and_says_what_was_translated(tao_f
     names = [node.name for node in onnx.load(tao_file).graph.node if node.domain == "nvidia"]
     layers = [(layer.node, layer.form, layer.levels) for layer in found.attention]
     assert layers == [(name, "fused", ((6, 8), (3, 4))) for name in names]
-    (line,) = reports.translated(found.translations)
+    (line,) = (field.text for field in reports.translated(found.translations))
     assert "2 MultiscaleDeformableAttnPlugin_TRT nodes, from opset 13 to 16" in line
     assert "against the operator's definition in standard ONNX operators" in line
 

@@ -95,7 +95,7 @@ def test_a_trained_model_keeps_most_of_its_ap_and_compiles_to_int8(command, monk
     assert chosen["share_of_convolutions"] >= 0.8
     assert (chosen["loss"]["annotations"], chosen["loss"]["images"]) == (str(truth), 16)
     assert chosen["loss"]["points"] <= 3
-    assert f"INT8: {len(chosen['layers'])} of" in result.text
+    assert f"INT8:    {len(chosen['layers'])} of" in result.text
     stored = {entry.key: entry.value for entry in onnx.load("int8.onnx").metadata_props}
     assert json.loads(stored["detrt.report"])["quantization"] == chosen
 

@@ -219,12 +219,12 @@ def test_a_model_is_never_its_own_original(command, demo_onnx, demo_swapped):
 
 
 def test_a_check_that_saw_too_little_says_so_and_what_to_give_it(command, demo_onnx, demo_swapped, tmp_path):
-    enough = command("parity", demo_onnx, demo_swapped)
+    enough = command("parity", demo_onnx, demo_swapped, "--verbose")
     assert (enough.json["verdict"], enough.json["classes"], enough.json["shortfalls"]) == ("passed", 3, [])
     assert f"It saw {enough.json['detections']} detections of 3 classes" in enough.text
     few = command("parity", demo_onnx, demo_swapped, "--samples", 2)
     assert (few.status, few.json["passed"], few.json["verdict"]) == (0, True, "inconclusive")
-    assert "Check INCONCLUSIVE" in few.text
+    assert "INCONCLUSIVE: no fault was found" in few.text
     assert re.search(r"too few detections to judge: \d+, and it needs 50.* --images DIR", few.text)
     for number in range(20):
         Image.new("RGB", (32, 32), (number * 10, 90, 90)).save(f"{number}.png")

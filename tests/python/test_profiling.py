@@ -16,6 +16,7 @@ from PIL import Image
 
 import detrt
 from detrt.cli.commands.profile import report
+from detrt.cli.layout import Layout
 from detrt.conventions import Conventions, Frames, InGraph, Preprocessing
 from detrt.graph.compile import read_network
 from detrt.graph.network import Network
@@ -274,18 +275,18 @@ def test_a_frame_rate_stands_beside_the_run_with_a_graph_if_there_is_one():
 
 def test_the_terminal_leads_with_the_best_frame_rate_or_why_there_is_none():
     profile = made_up_profile()
-    first, *others = report(profile)
+    first, *others = Layout().text(report(profile)).splitlines()
     assert first == f"120.0 frames a second from host frame to boxes, at batch 1, on {HD}"
-    assert others[2].split() == ["batch", "1", "120.0", "10.00", "14.00", "250.0"]
-    first, *others = report(replace(profile, frame_rates=[], no_frame_rate="it is a head"))
+    assert others[3].split() == ["batch", "1", "120.0", "10.00", "14.00", "250.0"]
+    first, *others = Layout().text(report(replace(profile, frame_rates=[], no_frame_rate="it is a head"))).splitlines()
     assert (first, others[1][:7]) == ("Not timed from host frame to boxes, since it is a head", "Engine:")
 
 
 def test_the_terminal_shows_groups_and_missing_sensors():
-    text = "\n".join(report(made_up_profile()))
+    text = Layout().text(report(made_up_profile()))
     assert re.search(r"deformable attention +1 +0\.250 +12\.5%\nother +1 +0\.750", text)
     assert re.search(r"batch 1, no graph( +missing){7}\nbatch 2, CUDA graph +20\.0 +80\.0 +900", text)
-    assert "Power mode: missing" in text
+    assert "Power mode:    missing" in text
     assert "throttled (batch 2, CUDA graph: power limit; batch 2, no graph: power limit)" in text
 
 

@@ -9,6 +9,7 @@ import pytest
 import detrt
 from detrt.cli.commands import build as build_command
 from detrt.cli.commands import compare as compare_command
+from detrt.cli.layout import Layout
 from detrt.engine import manifest
 from detrt.engine.manifest import Int8Speed
 from stand_in import cpu_work
@@ -74,7 +75,7 @@ def test_a_build_compares_the_engine_with_its_graph_and_says_which_precision_won
     assert min(made.int8_speed.int8, made.int8_speed.fp16) > 0
     for times, words in (((1, 2), "INT8 won"), ((2, 1), "FP16 won"), ((None, None), "NOT timed")):
         timed = replace(built, manifest=replace(made, int8_speed=Int8Speed(1, *times, [])))
-        assert words in "\n".join(build_command._report(timed))
+        assert words in Layout().text(build_command.report(timed))
 
 
 def test_a_rebuild_keeps_the_scales_and_does_not_calibrate(built, tmp_path):
@@ -117,4 +118,4 @@ def test_compare_has_an_int8_row(model, settings):
     result = detrt.compare(model, detrt.CompareOptions(**settings))
     timed = {path.name: path.check.precision for path in result.contenders if path.timing and path.check.passed}
     assert timed == {"stock export": "fp16", "detrt portable": "fp16", "detrt INT8": "int8"}
-    assert "INT8: 2 of 2 convolutions" in "\n".join(compare_command.report(result))
+    assert "INT8:    2 of 2 convolutions" in Layout().text(compare_command.report(result))

@@ -2,13 +2,15 @@
 
 import json
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 import click
 
+from detrt.cli.output import Terminal, error_blocks
+from detrt.cli.reports import plural
 from detrt.detection.boxes import Boxes
 from detrt.detection.masks import run_lengths
 
@@ -23,23 +25,25 @@ class _Tally:
     def __str__(self) -> str:
         seconds = self.last_at - self.first_at
         rate = f", {(self.frames - 1) / seconds:.1f} a second" if self.frames > 1 and seconds > 0 else ""
-        return _counted(self.frames, "frame") + rate + (f", and {self.dropped} dropped" if self.dropped else "")
+        return plural(self.frames, "frame") + rate + (f", and {self.dropped} dropped" if self.dropped else "")
 
 
 class Printer:
-    def __init__(self, write: Callable[[str, bool], None], form: Literal["text", "json", "lines"]) -> None:
+    def __init__(self, terminal: Terminal, form: Literal["text", "json", "lines"]) -> None:
         """With JSON, all words go to stderr."""
-        self._write, self._form = write, form
+        self._terminal, self._form = terminal, form
         self._videos: dict[str, _Tally] = {}
+        self._has_pictures = False
         self.count = self.errors = 0
 
     def add(self, boxes: Boxes) -> None:
         self._write_entry(boxes)
         if boxes.error:
             self.errors += 1
-            self._write(f"Error: {boxes.error}", True)
+            self._terminal.show(error_blocks(boxes.error), to_stderr=True)
         elif self._form == "text" or boxes.frame is None:
-            self._say("\n".join(_words(boxes)))
+            self._say(_words(boxes))
+        self._has_pictures |= boxes.frame is None and not boxes.error
         if boxes.frame is not None:
             tally = self._videos.setdefault(boxes.image, _Tally())
             tally.frames, tally.dropped, tally.last_at = tally.frames + 1, boxes.dropped, time.monotonic()
@@ -50,14 +54,15 @@ class Printer:
         if failure:
             self._write_entry(Boxes("", error=failure[0]), exit_status=failure[1])
         if self._form == "json":
-            self._write("]" if self.count else "[]", False)
+            self._terminal.write("]" if self.count else "[]")
         for name, tally in self._videos.items():
-            self._say(f"{name}: {tally}")
+            self._say([f"{name}: {tally}"])
         if saved and has_results:
-            self._say(f"The {'videos' if self._videos else 'pictures'} are in {saved}")
+            kinds = ["pictures"] * self._has_pictures + ["videos"] * bool(self._videos)
+            self._say([f"The {' and '.join(kinds)} are in {saved}"])
 
-    def _say(self, text: str) -> None:
-        self._write(text, self._form != "text")
+    def _say(self, lines: Iterable[str]) -> None:
+        self._terminal.show(lines, to_stderr=self._form != "text")
 
     def _write_entry(self, boxes: Boxes, **more: object) -> None:
         """In a JSON list the comma starts the next line, so that each line is whole as soon as it is written."""
@@ -65,7 +70,7 @@ class Printer:
         line = "" if self._form == "text" else prefix + json.dumps(_entry(boxes) | more)
         self.count += 1  # An interrupt that comes during the write must find the entry counted.
         if line:
-            self._write(line, False)
+            self._terminal.write(line)
 
 
 def _entry(boxes: Boxes) -> dict[str, Any]:
@@ -85,10 +90,6 @@ def _entry(boxes: Boxes) -> dict[str, Any]:
 
 def _words(boxes: Boxes) -> Iterator[str]:
     moment = "" if boxes.frame is None else f", frame {boxes.frame} at {boxes.time:.2f} s"
-    yield f"{boxes.image}{moment}: {_counted(len(boxes), 'object')}"
+    yield f"{boxes.image}{moment}: {plural(len(boxes), 'object')}"
     for name, score, box in zip(boxes.class_name, boxes.confidence, boxes.xyxy, strict=True):
         yield f"  {name} {score:.2f} at {', '.join(f'{side:.0f}' for side in box)}"
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"

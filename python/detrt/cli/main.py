@@ -1,5 +1,6 @@
 """The entry point, which turns failures into a message and an exit status."""
 
+import io
 import signal
 import sys
 from collections.abc import Sequence
@@ -22,7 +23,7 @@ from detrt.cli.commands import (
     swap,
     triton,
 )
-from detrt.cli.output import print_json, report_failure
+from detrt.cli.output import Terminal, print_json, report_failure
 from detrt.errors import InputError, ParityError
 from detrt.version import VERSION
 
@@ -49,10 +50,11 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     try:
         sys.exit(cli.main(arguments, "detrt", standalone_mode=False) or 0)
     except click.ClickException as error:
-        error.show()
+        error.show(usage := io.StringIO())
+        Terminal().show(usage.getvalue().rstrip().split("\n"), to_stderr=True)
         message, status = error.format_message(), InputError.exit_status
     except Exception as error:
-        message, status = report_failure(error)
+        message, status = report_failure(error, Terminal())
         details = {"check": error.check} if isinstance(error, ParityError) else {}
     if "--json" in arguments:
         print_json({"error": message, "exit_status": status} | details)

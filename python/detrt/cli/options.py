@@ -41,7 +41,7 @@ def choice(literal: object) -> click.Choice[str]:
     return click.Choice(get_args(literal), case_sensitive=False)
 
 
-def _together(*decorators: Decorator) -> Decorator:
+def together(*decorators: Decorator) -> Decorator:
     return lambda command: reduce(lambda inner, decorator: decorator(inner), reversed(decorators), command)
 
 
@@ -105,11 +105,12 @@ def precision(default: str) -> Decorator:
 
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document, and all else to stderr.")
+verbose = click.option("-v", "--verbose", is_flag=True, help="Also print the details.")
 tensorrt_root = click.option(
     "--tensorrt-root", type=PATH, help="The folder that holds TensorRT's include folder. [default: $TENSORRT_ROOT]"
 )
 size = click.option("--size", type=parse_size, metavar="640|HxW", help="The image size. [default: the model's]")
-conventions = _together(
+conventions = together(
     click.option("--scaling", type=choice(Scaling), help="The range of the pixels that the model takes."),
     click.option("--mean", type=_parse_colour, metavar="R,G,B", help="Taken from pixels that run from 0 to 1."),
     click.option("--std", type=_parse_colour, metavar="R,G,B", help="What they are then divided by."),
@@ -127,7 +128,7 @@ conventions = _together(
     click.option("--background", type=choice(Background), help="The class that means no object."),
     click.option("--class-names", type=_read_class_names, metavar="FILE", help="Lines, YAML, JSON or COCO's."),
 )
-model = _together(
+model = together(
     size,
     click.option("--queries", type=click.IntRange(1), help="For a checkpoint. [default: its own, or 300]"),
     click.option("--eval-idx", type=int, help="The decoder layer whose results are used."),
@@ -139,7 +140,7 @@ model = _together(
     conventions,
 )
 slim = click.option("--slim/--no-slim", default=True, show_default=True, help="Also rewrite the graph to do less work.")
-frames = _together(
+frames = together(
     click.option(
         "--frames",
         type=parse_size,
@@ -156,7 +157,7 @@ match = click.option(
 samples = click.option(
     "--samples", type=click.IntRange(1, MAX_SAMPLES), help="The most images to check on. [default: 32]"
 )
-loss = _together(
+loss = together(
     samples,
     click.option("--annotations", type=PATH, help="COCO annotations of the images, to check the true AP too."),
     match,
@@ -167,20 +168,20 @@ loss = _together(
         help="The AP that may be lost, of 100. Above 0.5 it accepts a loss. [default for int8: 0.5]",
     ),
 )
-check = _together(
+check = together(
     click.option("--images", type=PATH, help="A folder of images to check on. [default: generated pictures]"), loss
 )
-engine = _together(
+engine = together(
     click.option("--allow-host-code", is_flag=True, help="Trust an engine that embeds a plugin library."),
     tensorrt_root,
 )
-run = _together(
+run = together(
     click.option("--batch", type=int, help="[default: an engine's optimum, a file's fixed batch, or 1]"),
     click.option("--cuda-graphs/--no-cuda-graphs", default=True, show_default=True, help="For an engine."),
     engine,
     model,
 )
-timed_frames = _together(
+timed_frames = together(
     click.option(
         "--frame-size",
         type=parse_size,
@@ -193,7 +194,7 @@ timed_frames = _together(
         help="The order of those frames' colours. [default: the model's own frames', or RGB]",
     ),
 )
-timing = _together(
+timing = together(
     click.option("--warm-up", "--warmUp", type=float, metavar="MS", help="Before each measurement. [default: 200]"),
     click.option("--duration", type=float, metavar="SECONDS", help="Of each measurement. [default: 3]"),
 )

@@ -2,61 +2,76 @@
 
 import json
 import os
+import re
 import signal
 import sys
+import time
 import traceback
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from dataclasses import is_dataclass
-from typing import NamedTuple, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import click
 
-from detrt.errors import CrashError, DetrtError, MachineError
-from detrt.progress import Progress
+from detrt.cli.blocks import Block, Command, Headline
+from detrt.cli.layout import Layout, is_interactive
+from detrt.cli.pace import Pace, StepLog
+from detrt.errors import CrashError, DetrtError, MachineError, ParityError
+from detrt.progress import Progress, Step, is_notice
+
+if TYPE_CHECKING:
+    from rich.console import Console
 
 Result = TypeVar("Result")
 
+_BEFORE_REBUILD_COMMAND = re.compile(r"(?<=:) (?=detrt \w+ .* --reference )")
 
-class Terminal(NamedTuple):
-    progress: Progress
-    write: Callable[[str, bool], None]
-    """This prints a line at once, above any live progress. It goes to stderr if the flag is set, and else to stdout."""
+
+class Terminal:
+    """A command's stdout and stderr. Progress goes to stderr as a log, until `show_live_progress` is called."""
+
+    def __init__(self) -> None:
+        self._stdout, self._stderr = sys.stdout, sys.stderr
+        self._steps: Pace | StepLog = StepLog(lambda line: self.show([line], to_stderr=True))
+        self._live_console: Console | None = None
+
+    def show_live_progress(self, until_closed: ExitStack) -> None:
+        from rich.console import Console
+        from rich.live import Live
+
+        from detrt.cli.live import LiveProgress
+
+        self._steps, self._live_console = Pace(), Console(file=self._stderr)
+        display = Live(LiveProgress(self._steps), console=self._live_console, transient=True, refresh_per_second=8)
+        until_closed.enter_context(display)
+
+    def progress(self, words: str) -> None:
+        if is_notice(words):
+            self.show([words], to_stderr=True)
+        else:
+            self._steps.move_on(Step.parse(words), time.monotonic())
+
+    def show(self, blocks: Iterable[Block], *, to_stderr: bool = False, verbose: bool = False) -> None:
+        self.write(Layout.of(self._stderr if to_stderr else self._stdout, verbose).text(blocks), to_stderr=to_stderr)
+
+    def write(self, text: str, *, to_stderr: bool = False) -> None:
+        """Print the text as it is and at once, above any live progress."""
+        stream = self._stderr if to_stderr else self._stdout
+        if self._live_console and stream.isatty():
+            self._live_console.out(text, highlight=False)
+        else:
+            click.echo(text, stream)
 
 
 @contextmanager
 def working() -> Iterator[Terminal]:
-    """Show progress as one live line on a terminal, and as a line for each step in a log.
-
-    Whatever libraries print meanwhile goes to stderr.
-    """
-    stdout, stderr = sys.stdout, sys.stderr
-
-    def write(line: str, to_stderr: bool) -> None:
-        click.echo(click.format_filename(line), stderr if to_stderr else stdout)
-
-    with redirect_stdout(stderr):
-        if not stderr.isatty():
-            yield Terminal(lambda step: write(step, True), write)
-            return
-        from rich import progress
-        from rich.console import Console
-
-        columns = (
-            progress.SpinnerColumn(),
-            progress.TimeElapsedColumn(),
-            progress.TextColumn("{task.description}", markup=False),
-        )
-        with progress.Progress(*columns, console=Console(stderr=True), transient=True) as display:
-
-            def write_above(line: str, to_stderr: bool) -> None:
-                if to_stderr or stdout.isatty():
-                    display.console.out(click.format_filename(line), highlight=False)
-                else:
-                    write(line, to_stderr)
-
-            task = display.add_task("Starting")
-            yield Terminal(lambda step: display.update(task, description=step), write_above)
+    """Show the progress of the work inside. Whatever libraries print meanwhile goes to stderr."""
+    terminal = Terminal()
+    with redirect_stdout(sys.stderr), ExitStack() as resources:
+        if is_interactive(sys.stderr):
+            terminal.show_live_progress(resources)
+        yield terminal
 
 
 def print_json(document: object) -> None:
@@ -64,17 +79,21 @@ def print_json(document: object) -> None:
     click.echo(json.dumps(document, indent=2, default=lambda x: vars(x) if is_dataclass(x) else os.fspath(x)))
 
 
-def run(work: Callable[[Progress], Result], report: Callable[[Result], Iterable[str]], as_json: bool) -> Result:
+def run(
+    work: Callable[[Progress], Result],
+    report: Callable[[Result], Iterable[Block]],
+    as_json: bool,
+    verbose: bool = False,
+) -> Result:
     with working() as terminal:
         result = work(terminal.progress)
-    for line in report(result):
-        click.echo(click.format_filename(line), err=as_json)
+    Terminal().show(report(result), to_stderr=as_json, verbose=verbose)
     if as_json:
         print_json(result)
     return result
 
 
-def report_failure(error: BaseException) -> tuple[str, int]:
+def report_failure(error: BaseException, terminal: Terminal) -> tuple[str, int]:
     """Print what ended a command, and return that message with the exit status."""
     if isinstance(error, DetrtError):
         message, status = str(error), error.exit_status
@@ -85,5 +104,13 @@ def report_failure(error: BaseException) -> tuple[str, int]:
     else:  # Left to Python it would exit with 1, which means that parity failed.
         traceback.print_exception(error)
         return f"detrt crashed: {error!r}", CrashError.exit_status
-    click.echo(f"Error: {message}", err=True)
+    terminal.show(error_blocks(message, "FAILED" if isinstance(error, ParityError) else "Error"), to_stderr=True)
     return message, status
+
+
+def error_blocks(message: str, word: str = "Error") -> Iterator[Block]:
+    """A line of the message may end in the command that builds an engine again, which must survive being copied."""
+    for number, line in enumerate(message.rstrip().expandtabs().split("\n")):
+        words, *commands = _BEFORE_REBUILD_COMMAND.split(line, maxsplit=1)
+        yield words if number else Headline(f"{word}:", words, "red")
+        yield from (Command(command, indent=2) for command in commands)

@@ -10,14 +10,14 @@ import click
 
 import detrt
 from detrt.cli import options, reports
+from detrt.cli.blocks import Block, Table
 from detrt.cli.output import run
-from detrt.cli.tables import table
 
 if TYPE_CHECKING:
     from detrt.profiling.comparison import CompareResult
 
 
-@click.command()
+@click.command(short_help="Time every way to run a model's attention on this GPU.")
 @click.argument("model")
 @options.precision("fp16")
 @options.shapes("--shapes", help="As in images:4x3x640x640. [default: a batch of 1]")
@@ -34,21 +34,22 @@ def compare(model: str, as_json: bool, **given: Any) -> None:
     click.get_current_context().exit(run(partial(detrt.compare, model, chosen), report, as_json).exit_status())
 
 
-def _frame_rates(result: CompareResult) -> Iterator[str]:
+def _frame_rates(result: CompareResult) -> Iterator[Block]:
     from detrt.profiling.frame_rate import HEADINGS, TITLE  # Late, since --help must not wait for NumPy.
 
     if rows := [[path.name, *path.frame_rate.cells()] for path in result.contenders if path.frame_rate]:
         yield f"{TITLE}, on {result.frames}"
-        yield from table([["", *HEADINGS], *rows])
+        yield Table([["", *HEADINGS], *rows])
     for reason in dict.fromkeys(path.no_frame_rate for path in result.contenders if path.no_frame_rate):
         names = ", ".join(path.name for path in result.contenders if path.no_frame_rate == reason)
         yield f"Not timed from host frame to boxes ({names}), since {reason}"
 
 
-def report(result: CompareResult) -> Iterator[str]:
-    yield f"{result.model}: {result.precision.upper()}, batch {result.batch}, {result.runtime}\n"
+def report(result: CompareResult) -> Iterator[Block]:
+    yield f"{result.model}: {result.precision.upper()}, batch {result.batch}, {result.runtime}"
+    yield ""
     yield from _frame_rates(result)
-    yield "\nThe engines alone"
+    yield from ("", "The engines alone")
     rows = [["", "GPU ms", "p99", "with copies", "images/s", "speed-up", "parity"]]
     notes = []
     for path in result.contenders:
@@ -63,8 +64,8 @@ def report(result: CompareResult) -> Iterator[str]:
         )
         rows.append([path.name, *times, f"{path.timing.images_per_second:.1f}", speed_up, verdict])
         notes += [f"{path.name} disagrees with {path.check.against}: {problem}" for problem in path.check.problems()]
-    yield from table(rows)
+    yield from (Table(rows), "")
     yield from reports.quantization(result.quantization)
     yield from notes
     yield from dict.fromkeys(line for path in result.contenders if path.check for line in path.check.shortfalls)
-    yield from (f"Warning: {warning}" for warning in result.warnings)
+    yield from reports.warnings(result.warnings)

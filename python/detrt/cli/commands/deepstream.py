@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import detrt
-from detrt.cli import options
+from detrt.cli import options, reports
+from detrt.cli.blocks import Block, Command, Detail, Field
 from detrt.cli.commands import build
 from detrt.cli.output import run
 from detrt.shapes import parse_size
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from detrt.api.deepstream import DeepStreamFolder
 
 
-@click.command()
+@click.command(short_help="Build an engine and its configurations for DeepStream.")
 @click.argument("model")
 @click.option("-o", "--output", "folder", type=options.PATH, metavar="FOLDER", required=True, help="For all the files.")
 @click.option(
@@ -36,33 +37,46 @@ if TYPE_CHECKING:
 )
 @click.option("--batch", type=int, help="The engine's largest batch. [default: the number of sources]")
 @build.engine_options(usual_batch="the range that --batch sets")
+@options.verbose
 @options.as_json
-def deepstream(model: str, folder: Path, as_json: bool, **given: Any) -> None:
+def deepstream(model: str, folder: Path, verbose: bool, as_json: bool, **given: Any) -> None:
     """Build and check an engine for DeepStream, and write its configurations and labels."""
     chosen = options.take(detrt.DeepStreamOptions, given)
-    run(partial(detrt.build_for_deepstream, model, folder, chosen), partial(_report, chosen), as_json)
+    run(partial(detrt.build_for_deepstream, model, folder, chosen), partial(_report, chosen), as_json, verbose)
 
 
-def _report(chosen: detrt.DeepStreamOptions, result: DeepStreamFolder) -> Iterator[str]:
+def _report(chosen: detrt.DeepStreamOptions, result: DeepStreamFolder) -> Iterator[Block]:
     from detrt.engine.rebuild import rebuild_command
 
-    manifest, app = result.build.manifest, result.app_config
-    yield from build.engine_report(result.build)
-    yield f"Wrote {result.infer_config}, with a threshold of {result.threshold:g}, and {result.labels.name}"
-    sources = f"{result.source_count} source{'s' * (result.source_count != 1)}"
-    if result.kept_app_config:
-        yield f"Left {app} as it is, with {sources}. --source writes it again."
-    else:
-        yield f"Wrote {app}, for " + (sources if chosen.sources else "DeepStream's sample video. --source names yours.")
-        if not chosen.display:
-            yield "  It needs no display, and prints frame rates. Enable [sink1] for a window, or [sink2] to record."
-    yield from (f"{name} had been edited, and was saved as {copy}" for name, copy in result.saved_edits.items())
-    yield from (f"Warning: {warning}" for warning in result.warnings)
+    manifest = result.build.manifest
+    yield from build.engine_report(result.build, _configurations(chosen, result))
+    for name, copy in result.saved_edits.items():
+        yield Field("Note", f"{name} had been edited, and was saved as {copy}")
+    yield from reports.warnings(result.warnings)
     if manifest.runtime.module == "tensorrt_rtx":
-        yield "DeepStream CANNOT load this engine, which is TensorRT-RTX's."
-        yield "Copy the folder to the Jetson or the server that has DeepStream, and run this in it:"
-        yield f"  {rebuild_command(Path(result.build.engine.name), manifest, manifest.batch)}"
-        yield f"That builds the engine there, and prints the command that starts it, like this one:\n  {result.command}"
+        yield Field("Note", "DeepStream CANNOT load this engine, which is TensorRT-RTX's.")
+        yield from reports.next_step(
+            "Copy the folder to the Jetson or the server that has DeepStream, and run this in it",
+            rebuild_command(Path(result.build.engine.name), manifest, manifest.batch),
+        )
+        yield Field("", "That builds the engine there, and prints the command that starts it.")
+        yield Detail(Command(result.command))
     else:
-        yield f"DeepStream must have what built the engine: {manifest.runtime}."
-        yield f"Start it with:\n  {result.command}"
+        yield Field("Note", f"DeepStream must have what built the engine: {manifest.runtime}.")
+        yield from reports.next_step("Start it with", result.command)
+
+
+def _configurations(chosen: detrt.DeepStreamOptions, result: DeepStreamFolder) -> Iterator[Block]:
+    app, sources = result.app_config, reports.plural(result.source_count, "source")
+    yield Field("", f"{result.infer_config}, with a threshold of {result.threshold:g}, and {result.labels.name}")
+    if result.kept_app_config:
+        yield Field("", f"Left {app} as it is, with {sources}. --source writes it again.")
+        return
+    yield Field(
+        "",
+        f"{app}, for {sources}" if chosen.sources else f"{app}, for DeepStream's sample video. --source names yours.",
+    )
+    if not chosen.display:
+        yield Field(
+            "", "It needs no display, and prints frame rates. Enable [sink1] for a window, or [sink2] to record."
+        )

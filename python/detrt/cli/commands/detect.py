@@ -34,7 +34,7 @@ def detect(
         raise detrt.InputError("--json and --jsonl cannot be used together")
     chosen, failure = options.take(detrt.DetectOptions, given), None
     with working() as terminal:
-        printer = Printer(terminal.write, "json" if as_json else "lines" if as_lines else "text")
+        printer = Printer(terminal, "json" if as_json else "lines" if as_lines else "text")
         try:
             with closing(detrt.detect_stream(model, sources, save, chosen, terminal.progress)) as results:
                 for boxes in results:
@@ -44,6 +44,6 @@ def detect(
         except (Exception, KeyboardInterrupt) as error:
             if not printer.count:
                 raise
-            failure = report_failure(error)  # The results so far stand, and the JSON stays whole.
+            failure = report_failure(error, terminal)  # The results so far stand, and the JSON stays whole.
         printer.finish(failure, save)
     click.get_current_context().exit(failure[1] if failure else detrt.InputError.exit_status if printer.errors else 0)

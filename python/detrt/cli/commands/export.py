@@ -11,6 +11,7 @@ import click
 
 import detrt
 from detrt.cli import options, reports
+from detrt.cli.blocks import Block, Field
 from detrt.cli.output import run
 from detrt.options import MAX_DENOISING, Part
 from detrt.shapes import format_shape
@@ -36,7 +37,9 @@ def export(model: str, output: Path, as_json: bool, **given: Any) -> None:
     run(partial(detrt.export, model, output, chosen), _report, as_json)
 
 
-def _report(result: ExportResult) -> Iterator[str]:
+def _report(result: ExportResult) -> Iterator[Block]:
     inputs = ", ".join(f"{name}:{format_shape(given.shape)}" for name, given in result.inputs.items())
-    yield f"Wrote {result.output}: the {result.part}, from {inputs} to {', '.join(result.outputs)}"
+    yield Field("Made", f"{result.output}: the {result.part}")
+    yield Field("Inputs", inputs)
+    yield Field("Outputs", ", ".join(result.outputs))
     yield from reports.assumed(result.assumed)

@@ -11,6 +11,7 @@ import click
 
 import detrt
 from detrt.cli import options, reports
+from detrt.cli.blocks import Block, Field
 from detrt.cli.output import run
 from detrt.shapes import Shapes, format_shape
 
@@ -24,24 +25,25 @@ if TYPE_CHECKING:
 @options.as_json
 def inspect(model: Path, shapes: Shapes | None, as_json: bool) -> None:
     """Show an ONNX file's inputs, outputs and attention."""
-    run(partial(detrt.inspect, model, shapes), _report, as_json)
+    run(partial(detrt.inspect, model, shapes), _report, as_json, verbose=True)
 
 
-def _report(found: Inspection) -> Iterator[str]:
-    yield f"Opset {found.opset}, {found.precision.upper()}"
+def _report(found: Inspection) -> Iterator[Block]:
+    yield Field("Model", f"opset {found.opset}, {found.precision.upper()}")
     for kind, tensors in (("Input", found.inputs), ("Output", found.outputs)):
-        yield from (f"{kind} {name}: {tensor.dtype} {format_shape(tensor.shape)}" for name, tensor in tensors.items())
+        yield from (Field(kind, f"{name}: {spec.dtype} {format_shape(spec.shape)}") for name, spec in tensors.items())
     if found.signature:
         roles = ",".join(f"{role}={name}" for role, name in found.signature.roles().items())
-        yield f"Signature: {found.family or 'described'} ({roles}; boxes are {found.signature.box_format})"
+        yield Field("Family", f"{found.family or 'described'} ({roles}; boxes are {found.signature.box_format})")
     else:
-        yield "Signature: unknown; other commands take it as --outputs ROLE=NAME,..."
+        yield Field("Family", "unknown; other commands take the outputs' roles as --outputs ROLE=NAME,...")
     yield from reports.conventions(found.conventions)
+    yield ""
     for layer in found.attention:
+        yield f"{'Swapped' if layer.swapped else 'Attention'} {layer.node}"
         yield (
-            f"{'Swapped' if layer.swapped else 'Attention'} {layer.node}: {layer.form} form, {layer.heads} heads of "
-            f"{layer.channels} channels, levels {', '.join(map(format_shape, layer.levels))}, "
-            f"points {', '.join(map(str, layer.points))}"
+            f"  {layer.form} form, {layer.heads} heads of {layer.channels} channels, "
+            f"levels {', '.join(map(format_shape, layer.levels))}, points {', '.join(map(str, layer.points))}"
         )
     if found.inlined:
         yield f"Swapped for the portable body: {found.inlined} layers"

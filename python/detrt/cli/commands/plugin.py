@@ -11,6 +11,7 @@ import click
 
 import detrt
 from detrt.cli import options
+from detrt.cli.blocks import Block, fields
 from detrt.cli.output import run
 
 if TYPE_CHECKING:
@@ -30,8 +31,8 @@ def build_plugin(tensorrt_root: Path | None, as_json: bool) -> None:
     run(partial(detrt.build_plugin, tensorrt_root), _report, as_json)
 
 
-def _report(libraries: Libraries) -> Iterator[str]:
+def _report(libraries: Libraries) -> Iterator[Block]:
     from detrt.system.machine import HEADERS_FIX
 
-    yield f"Kernel library: {libraries.kernel_library}"
-    yield f"Plugin library: {libraries.plugin_library or f'not built, for lack of headers: {HEADERS_FIX}'}"
+    plugin_library = libraries.plugin_library or f"not built, for lack of headers: {HEADERS_FIX}"
+    return fields({"Kernel library": str(libraries.kernel_library), "Plugin library": str(plugin_library)})

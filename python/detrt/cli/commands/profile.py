@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import detrt
-from detrt.cli import options
+from detrt.cli import options, reports
+from detrt.cli.blocks import Block, Headline, Table, fields
 from detrt.cli.output import run
-from detrt.cli.tables import table
 
 if TYPE_CHECKING:
     from detrt.profiling.results import Profile, Rows
@@ -25,7 +25,7 @@ def _batches(text: str) -> tuple[int, ...]:
     return tuple(click.INT(part) for part in text.split(","))
 
 
-@click.command()
+@click.command(short_help="Measure an engine's speed, memory and power.")
 @click.argument("engine", type=options.PATH)
 @click.option("--batches", "--batch", type=_batches, metavar="N,...", help="[default: a sweep of the engine's range]")
 @options.timing
@@ -37,23 +37,24 @@ def _batches(text: str) -> tuple[int, ...]:
 def profile(engine: Path, html: Path | None, as_json: bool, **given: Any) -> None:
     """Measure an engine's frames a second, latency, layers, memory and power."""
     chosen = options.take(detrt.ProfileOptions, given)
-    run(partial(detrt.profile, engine, html, chosen), report, as_json)
-    if html:
-        click.echo(f"Wrote {click.format_filename(html)}", err=as_json)
+    run(partial(detrt.profile, engine, html, chosen), partial(report, html=html), as_json)
 
 
-def report(result: Profile) -> Iterator[str]:
-    yield " ".join(result.headline())
+def report(result: Profile, html: Path | None = None) -> Iterator[Block]:
+    yield Headline(*result.headline())
     yield from _titled(result.frame_tables())
     yield ""
-    yield from (f"{name}: {fact}" for name, fact in result.facts().items())
+    yield from fields(result.facts())
     slowest = sorted(result.layers, key=lambda layer: -layer.milliseconds)[:_SLOWEST]
     layers = [[layer.name[:_NAME_WIDTH], layer.group, f"{layer.milliseconds:.3f}"] for layer in slowest]
     yield from _titled(result.tables() | {"The slowest layers": [["", "stage", "ms"], *layers]})
-    yield from (f"Warning: {warning}" for warning in result.warnings)
+    if result.warnings or html:
+        yield ""
+    yield from reports.warnings(result.warnings)
+    if html:
+        yield f"Wrote {html}"
 
 
-def _titled(tables: dict[str, Rows]) -> Iterator[str]:
+def _titled(tables: dict[str, Rows]) -> Iterator[Block]:
     for title, rows in tables.items():
-        yield f"\n{title}"
-        yield from table(rows)
+        yield from ("", title, Table(rows))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -11,11 +12,18 @@ import click
 
 import detrt
 from detrt.cli import options, reports
+from detrt.cli.blocks import Block, Field
 from detrt.cli.output import run
 from detrt.options import SwapAttention
 
 if TYPE_CHECKING:
     from detrt.api.swap import SwapResult
+
+_FORMS = {
+    "both": "for the plugin, with a portable definition",
+    "plugin": "for the plugin alone, which must be loaded",
+    "portable": "for standard operators",
+}
 
 
 @click.command()
@@ -38,26 +46,27 @@ if TYPE_CHECKING:
 @options.loss
 @options.size
 @options.conventions
+@options.verbose
 @options.as_json
-def swap(model: Path, output: Path, as_json: bool, **given: Any) -> None:
+def swap(model: Path, output: Path, verbose: bool, as_json: bool, **given: Any) -> None:
     """Replace each attention subgraph of an ONNX file with one node.
 
     A file with nothing to swap is refused, unless --precision or --frames is given.
     """
-    run(partial(detrt.swap, model, output, options.take(detrt.SwapOptions, given)), _report, as_json)
+    chosen = options.take(detrt.SwapOptions, given)
+    run(partial(detrt.swap, model, output, chosen), partial(_report, model, chosen), as_json, verbose)
 
 
-def _report(result: SwapResult) -> Iterator[str]:
-    if result.attention_nodes:
-        yield (
-            f"Wrote {result.output}: {result.attention_nodes} attention layers swapped "
-            f"({result.precision.upper()}, --attention {result.attention})"
-        )
-    else:
-        yield f"Wrote {result.output} ({result.precision.upper()})"
-        yield reports.NOTHING_SWAPPED
-    yield from reports.translated(result.translations)
-    yield from reports.left_alone(result.left_alone)
+def _report(model: Path, chosen: detrt.SwapOptions, result: SwapResult) -> Iterator[Block]:
+    from detrt.files import as_argument
+
+    yield Field("Made", f"{result.output}: {result.precision.upper()}")
+    yield from reports.gains(result.attention_nodes, _FORMS[result.attention], result.size_change)
     yield from reports.changes(result.rewrites, result.overflowing)
     yield from reports.quantization(result.quantization)
+    yield from reports.translated(result.translations)
+    yield from reports.left_alone(result.left_alone)
     yield from reports.conventions(result.conventions)
+    words = ["detrt", "parity", as_argument(model), as_argument(result.output)]
+    words += ["--images", as_argument(chosen.images)] if chosen.images else []
+    yield from reports.next_step("Check it against the original", shlex.join(words))

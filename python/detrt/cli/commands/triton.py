@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import detrt
-from detrt.cli import options
+from detrt.cli import options, reports
+from detrt.cli.blocks import Block, Field
 from detrt.cli.output import run
 
 if TYPE_CHECKING:
@@ -37,19 +38,22 @@ def triton(engine: Path, repository: Path, as_json: bool, **given: Any) -> None:
     run(partial(detrt.write_triton_model, engine, repository, chosen), _report, as_json)
 
 
-def _report(model: TritonModel) -> Iterator[str]:
+def _report(model: TritonModel) -> Iterator[Block]:
     if (model.max_batch or 1) > 1:
-        yield f"Wrote {model.folder}, with dynamic batching up to {model.max_batch}"
+        batching = f", with dynamic batching up to {model.max_batch}"
     elif model.config == "new":
-        yield f"Wrote {model.folder}. For dynamic batching, build the engine for a range from 1, with --max-shapes."
+        batching = ". For dynamic batching, build the engine for a range from 1, with --max-shapes."
     else:
-        yield f"Wrote {model.folder}, without dynamic batching"
+        batching = ", without dynamic batching"
+    yield Field("Made", f"{model.folder}{batching}")
     if model.config != "new":
         served = ", ".join(map(str, model.served_versions)) or "none"
-        yield f"config.pbtxt was {'left as it is' if model.config == 'kept' else 'updated'}. Versions served: {served}."
-    yield from (f"Warning: {warning}" for warning in model.warnings)
+        state = "left as it is" if model.config == "kept" else "updated"
+        yield Field("", f"config.pbtxt was {state}. Versions served: {served}.")
+    yield from reports.warnings(model.warnings)
     if model.built_with.module == "tensorrt_rtx":
-        yield "Triton CANNOT load this engine, which is TensorRT-RTX's: build one in Triton's container."
+        yield Field("Note", "Triton CANNOT load this engine, which is TensorRT-RTX's: build one in Triton's container.")
+        yield from reports.next_step("With that engine in its place, start Triton with", model.command)
     else:
-        yield f"The server must have what built the engine: {model.built_with}."
-    yield f"Start it with:\n  {model.command}"
+        yield Field("Note", f"The server must have what built the engine: {model.built_with}.")
+        yield from reports.next_step("Start it with", model.command)
