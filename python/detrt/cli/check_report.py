@@ -38,7 +38,7 @@ def findings(check: Check) -> Iterator[Block]:
     if check.passed:
         yield from (Field("", sentence(element)) for element in check.elements)
     if check.loss and check.loss.accepted:
-        yield Field("Note", f"Accepted: {len(check.loss.accepted)} of the counts of errors are over their limits")
+        yield Field("Note", "Accepted: some errors are over their limits, but the loss is within its own")
         yield from details(Field("", error) for error in check.loss.accepted)
     yield from (Field("Problem", failure) for failure in check.failures)
     if check.diagnosis:

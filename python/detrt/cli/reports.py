@@ -112,7 +112,8 @@ def changes(rewrites: Sequence[str], overflowing: Sequence[str]) -> Iterator[Blo
         yield Detail(Field("FP32", f"being too large for FP16: {', '.join(overflowing)}"))
 
 
-def quantization(chosen: Quantization | None) -> Iterator[Block]:
+def quantization(chosen: Quantization | None, said: Sequence[str] = ()) -> Iterator[Block]:
+    """The doubts that the report has `said` elsewhere are not repeated."""
     if chosen is None:
         return
     count, loss = len(chosen.layers), chosen.loss
@@ -124,7 +125,7 @@ def quantization(chosen: Quantization | None) -> Iterator[Block]:
     else:
         yield Field("INT8", "no convolution both saves time and keeps the loss within its limit, so the model is FP16")
     yield Field("", f"Calibrated on {chosen.calibration_images} images. On {loss.images} others it has {loss}")
-    yield from (Field("", sentence(doubt)) for doubt in loss.doubts)
+    yield from (Field("", sentence(doubt)) for doubt in loss.doubts if doubt not in said)
     for reason in dict.fromkeys(layer.reason for layer in chosen.kept_back):
         names = [layer.node for layer in chosen.kept_back if layer.reason == reason]
         more = f" and {len(names) - _NAMED_LAYERS} more" if len(names) > _NAMED_LAYERS else ""

@@ -77,13 +77,13 @@ def _printable_word(word: str) -> str:
 
 
 def _fill(lead: str, phrases: Iterable[str], indent: int, width: int) -> Iterator[str]:
-    """No phrase is ever cut. A long one, such as a path, gives up as much of its indent as it needs."""
+    """No phrase is cut. A long one gives up the indent that it needs, and one too long for any line stays in place."""
     line, gap = lead, ""
     for phrase in phrases:
-        if width_of(line + gap + phrase) > width:
+        room = width - width_of(phrase)
+        if room >= 0 and width_of(line + gap) > room:
             if line.strip():
                 yield line.rstrip(" ")
-            room = width - width_of(phrase)
-            line, gap = " " * (min(indent, room) if room >= 0 else indent), ""
+            line, gap = " " * min(indent, room), ""
         line, gap = line + gap + phrase, " "
     yield line

@@ -119,7 +119,7 @@ def _gains(manifest: Manifest) -> Iterator[Block]:
     if manifest.attention_nodes:
         yield Detail(Field("", f"That path was taken because {attention.reason}"))
     yield from reports.changes(manifest.rewrites, manifest.overflowing)
-    yield from reports.quantization(manifest.quantization)
+    yield from reports.quantization(manifest.quantization, manifest.check.shortfalls)
     if manifest.precision == "int8" and manifest.quantization:
         yield Field("Speed", _speed(manifest.int8_speed))
         yield from reports.warnings(manifest.int8_speed.warnings if manifest.int8_speed else [])
