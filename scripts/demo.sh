@@ -4,7 +4,8 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 source scripts/environment.sh
-prepare_environment export
+activate_environment
+install_detrt export
 if ! python -c 'import cuda.bindings' 2>/dev/null; then # A Jetson's extras leave out CUDA, whose version varies.
   pip install --quiet "$(python -c 'from detrt.system import machine; print(machine.cuda_bindings_requirement())')"
 fi

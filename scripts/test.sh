@@ -3,7 +3,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 source scripts/environment.sh
-prepare_environment dev
+activate_environment
 
 # Steps that each use one core run in pairs. `finish` waits for the one in the background, and prints its output.
 log=$(mktemp)
@@ -23,14 +23,22 @@ lint() {
   find plugin tests benchmarks -regex '.*\.\(h\|cpp\|cu\|cuh\)' -print0 | xargs -0 clang-format --dry-run --Werror
 }
 
-lint >"$log" 2>&1 &
-if command -v nvcc >/dev/null || [[ -x ${CUDA_HOME:-/usr/local/cuda}/bin/nvcc ]]; then
+compile() {
+  # Without a GPU, three architectures stand for all: the oldest, the Jetson Orin's and the H100's.
+  nvidia-smi >/dev/null 2>&1 || export CUDAARCHS=${CUDAARCHS:-75-real;87-real;90}
   cmake -S . -B build/native -DDETRT_BUILD_TESTS=ON -DDETRT_BUILD_GPU_CHECK=ON -DTENSORRT_ROOT="${TENSORRT_ROOT:-}"
   cmake --build build/native --parallel "$(nproc)"
+}
+
+if command -v nvcc >/dev/null || [[ -x ${CUDA_HOME:-/usr/local/cuda}/bin/nvcc ]]; then
+  compile >"$log" 2>&1 &
   native_tests=(ctest --test-dir build/native --output-on-failure)
 else
+  true &
   native_tests=(echo "Skipped: the C++ and CUDA tests, which need nvcc.")
 fi
+install_detrt dev
+lint
 finish
 
 export OMP_NUM_THREADS=1

@@ -170,7 +170,7 @@ def close_a_loop(model):
         (lambda model: model.graph.initializer.pop(), "nothing writes"),
         (lambda model: model.graph.node.extend([model.graph.node[0]] * 200_000), "more than 200,000 nodes"),
         (lambda model: setattr(model.graph.input[0].type.tensor_type.shape.dim[2], "dim_value", 10**7), "at most"),
-        (lambda model: model.opset_import.add(domain="detrt", version=2), "newer detrt"),
+        (lambda model: model.opset_import.add(domain="detrt", version=3), "newer detrt"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -48,6 +48,23 @@ def test_running_the_graph_shows_what_its_outputs_mean(export, kind):
     assert_finds_the_shapes(boxes, first_id=kind.endswith("background first"))
 
 
+@pytest.mark.parametrize(
+    ("layout", "matrix", "factors"),
+    [
+        ("yxyx", "0,1,0,1, 1,0,1,0, 0,-0.5,0,0.5, -0.5,0,0.5,0", "1080,1920,1080,1920"),
+        ("xywh", "1,0,0,0, 0,1,0,0, -0.5,0,1,0, 0,-0.5,0,1", "1,1,1,1"),
+        ("xyxy", "1,0,1,0, 0,1,0,1, -0.5,0,0.5,0, 0,-0.5,0,0.5", "1,1,1,1"),
+        ("cxcywh", "1,0,0,0, 0,1,0,0, 0,0,1,0, 0,0,0,1", "1920,1080,1920,1080"),
+    ],
+)
+def test_mirroring_the_picture_tells_apart_layouts_that_look_alike(demo_onnx, tmp_path, layout, matrix, factors):
+    after = f"""{DECODE} matrix = Constant <value = float[4,4] {{{matrix}}}> () laid_out = MatMul (pred_boxes, matrix)
+        factors = Constant <value = float[4] {{{factors}}}> () places = Mul (laid_out, factors)"""
+    model = wrapped(demo_onnx, tmp_path / "a.onnx", RANKED.replace("boxes", "places"), after)
+    (boxes,) = detect(model, scaling="0-1", outputs={"labels": "labels", "boxes": "places", "scores": "scores"})
+    assert_finds_the_shapes(boxes)
+
+
 @pytest.mark.parametrize("kind", ["Paddle", "mmdeploy", "softmax", "normalized"])
 def test_a_family_with_several_scalings_is_not_guessed_at(export, kind):
     with pytest.raises(InputError, match="--scaling"):

@@ -11,6 +11,7 @@ import pytest
 import detrt
 from conftest import ROOT
 from detrt import InputError
+from detrt.conventions import Conventions, Frames, Preprocessing, Signature
 from detrt.engine import manifest
 from detrt.graph.compile import read_network
 from detrt.parity import reference_file
@@ -133,3 +134,34 @@ def test_reference_data_that_is_newer_or_wrong_is_refused_by_name(tmp_path, chan
     np.savez(tmp_path / "a.npz", **stored | {"meta": json.dumps(json.loads(stored["meta"].item()) | change)})
     with pytest.raises(InputError, match=words):
         reference_file.load(tmp_path / "a.npz")
+
+
+def version_of(model):
+    return {entry.domain: entry.version for entry in model.opset_import}.get("detrt")
+
+
+def test_the_swapped_file_of_version_2_opens_and_a_newer_one_is_named(tmp_path):
+    model = onnx.load(graph := SAMPLES_2 / "frames.onnx")
+    assert (version_of(model), read_network(graph).network.conventions.frames) == (2, Frames((6, 10), "bgr"))
+    assert detrt.check_parity(SAMPLES_2 / "frames.reference.npz", graph).problems() == []
+    next(entry for entry in model.opset_import if entry.domain == "detrt").version = 3
+    onnx.save(model, tmp_path / "newer.onnx")
+    with pytest.raises(InputError, match="swapped by a newer detrt"):
+        detrt.inspect(tmp_path / "newer.onnx")
+
+
+@pytest.mark.parametrize(
+    ("conventions", "version"),
+    [
+        (Conventions(Preprocessing(resize="pad"), "softmax", background="last"), 1),
+        (Conventions(Preprocessing(channels="bgr")), 2),
+        (Conventions(background="first"), 2),
+        (Conventions(signature=Signature(logits="logits", boxes="pred_boxes", box_format="yxyx")), 2),
+        (Conventions(signature=Signature(logits="logits", boxes="pred_boxes", frame=(8, 8))), 2),
+    ],
+)
+def test_a_file_that_version_1_cannot_describe_says_so_in_every_form(conventions, version):
+    network = read_network(GRAPH).network
+    network.conventions = conventions
+    for network.form in ("both", "plugin", "portable"):
+        assert version_of(network.to_onnx()) == (None if (network.form, version) == ("portable", 1) else version)

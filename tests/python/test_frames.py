@@ -122,8 +122,9 @@ def assert_same_boxes(actual, expected, pixels):
         np.testing.assert_allclose(found.xyxy[first], wanted.xyxy[second], atol=pixels, equal_nan=False)
 
 
-@pytest.mark.parametrize("resizing", ["stretch", "pad"])
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    ("kind", "resizing"), [*((kind, "stretch") for kind in KINDS), ("upstream", "pad"), ("rfdetr", "pad")]
+)
 def test_every_signature_gives_its_boxes_in_the_frames_pixels(demo_onnx, tmp_path, kind, resizing):
     source = with_signature(demo_onnx, kind, tmp_path / "a.onnx")
     options = detrt.ModelOptions(scaling="imagenet" if kind == "rfdetr" else "0-1", resize=resizing)

@@ -15,7 +15,7 @@ from conftest import ROOT
 from detrt.cli.main import cli
 from manual import commands_under
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 needs_rtx = pytest.mark.skipif(find_spec("tensorrt_rtx") is None, reason="needs tensorrt-rtx")
 
 
@@ -24,7 +24,6 @@ needs_rtx = pytest.mark.skipif(find_spec("tensorrt_rtx") is None, reason="needs 
     ("page", "heading", "result"),
     [
         ("README.md", "Your own model", "model.engine"),
-        ("docs/getting-started.md", "A first engine", "demo.engine.json"),
         ("docs/getting-started.md", "Step by step", "swapped.onnx"),
     ],
 )
@@ -48,7 +47,7 @@ def test_python_examples(tmp_path, monkeypatch):
 def test_every_command_parses_and_every_link_leads_somewhere(page):
     text = page.read_text()
     for block in re.findall(r"^```sh\n(.*?)^```", text, re.M | re.S):
-        for line in re.findall(r"^detrt (.*)", block, re.M):
+        for line in re.findall(r"^detrt (.*)", block.replace("\\\n", ""), re.M):
             name, *arguments = shlex.split(line, comments=True)
             assert cli.commands[name].make_context(name, arguments, click.Context(cli))
     for target, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", text):

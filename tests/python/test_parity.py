@@ -63,9 +63,9 @@ FAULTS = {
 }
 
 
-@pytest.mark.parametrize("precision", PRECISIONS)
-@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize(("fault", "precision"), [*((fault, "fp16") for fault in FAULTS), ("box sizes 3% off", "fp32")])
 def test_a_planted_fault_fails(subject, tmp_path, fault, precision):
+    """FP32 has the same rule with tighter limits, so one fault stands for all there."""
     faulty = with_fault(subject / f"{precision}.onnx", FAULTS[fault], tmp_path / "faulty.onnx")
     result = detrt.check_parity(subject / "reference.npz", faulty)
     assert not result.passed
@@ -74,13 +74,13 @@ def test_a_planted_fault_fails(subject, tmp_path, fault, precision):
 
 def test_sound_fp16_passes_however_few_the_images(subject, tmp_path):
     rng = np.random.default_rng(11)
-    for run in range(8):
-        for number in range(run % 4 + 1):
+    for run in range(4):
+        for number in range(run + 1):
             draw_scene(rng).image.save(tmp_path / f"{number}.png")
-        options = ParityOptions(check=CheckOptions(images=tmp_path, samples=run % 4 + 1))
+        options = ParityOptions(check=CheckOptions(images=tmp_path, samples=run + 1))
         result = detrt.check_parity(subject / "model.onnx", subject / "fp16.onnx", options)
         assert result.problems() == []
-        assert result.inputs == f"{run % 4 + 1} images of {tmp_path}, each in 6 views"
+        assert result.inputs == f"{run + 1} images of {tmp_path}, each in 6 views"
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)

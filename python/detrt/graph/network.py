@@ -14,12 +14,14 @@ from pydantic import TypeAdapter, ValidationError
 
 from detrt.conventions import Conventions, Signature
 from detrt.detection.signatures import recognize_shapes
-from detrt.errors import InputError, first_line
+from detrt.errors import InputError
+from detrt.files.stored import describe_damage
 from detrt.graph.analysis.batch import BatchDependence
 from detrt.graph.analysis.shapes import TensorShapes, measure_new_shapes, measure_shapes
 from detrt.graph.analysis.subgraph import Subgraph, extract_subgraph
 from detrt.graph.conversion import export_graph, import_graph
 from detrt.graph.editor import Editor
+from detrt.graph.file_version import mark_version
 from detrt.graph.functions import inline_functions
 from detrt.graph.nodes import is_quantized, with_subgraphs
 from detrt.graph.operators import DOMAIN, is_attention
@@ -87,6 +89,7 @@ class Network:
             del model.functions[:]
         elif self.form == "portable" and model.functions:
             model, inlined = inline_functions(model), self.attention_count
+        mark_version(model, self.conventions, is_quantized=self.report.quantization is not None)
         own = {
             _CONVENTIONS_KEY: self.conventions,
             _REPORT_KEY: self.report if self.report != Report() else None,
@@ -200,7 +203,7 @@ def _take(metadata: dict[str, str], key: str, kind: type[_Stored]) -> _Stored | 
     try:
         return TypeAdapter(kind).validate_json(metadata.pop(key)) if key in metadata else None
     except ValidationError as error:
-        raise InputError(f"the file's {key} metadata is damaged ({first_line(error)})") from error
+        raise InputError(f"the file's {key} metadata is damaged ({describe_damage(error)})") from error
 
 
 def _declared(tensor: gs.Tensor) -> TensorSpec:

@@ -8,7 +8,8 @@ from google.protobuf.message import DecodeError
 
 from detrt.errors import InputError, first_line
 from detrt.files import GIB, check_file, check_size
-from detrt.graph.operators import DOMAIN, DOMAIN_VERSION
+from detrt.graph import file_version
+from detrt.graph.operators import DOMAIN
 from detrt.graph.validity import check_graph
 
 MAX_MODEL_BYTES = 2 * GIB - 1
@@ -28,7 +29,7 @@ def read(path: Path) -> tuple[onnx.ModelProto, list[Path]]:
     versions = {entry.domain or "ai.onnx": entry.version for entry in model.opset_import}
     if not (model.graph.node and model.graph.input and "ai.onnx" in versions):
         raise InputError(f"{path} holds no ONNX graph: it is empty, cut short or of another format")
-    if versions.get(DOMAIN, 0) > DOMAIN_VERSION:
+    if versions.get(DOMAIN, 0) > file_version.NEWEST:
         raise InputError(f"{path} was swapped by a newer detrt: upgrade to read it")
     if len(model.graph.node) + sum(len(function.node) for function in model.functions) > MAX_NODES:
         raise InputError(f"{path} has more than {MAX_NODES:,} nodes")

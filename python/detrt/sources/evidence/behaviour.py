@@ -21,7 +21,8 @@ from detrt.parity.graph_runner import graph_function
 from detrt.parity.sampling import make_samples
 from detrt.sources.conventions import described_signature
 from detrt.sources.evidence import readings, structure
-from detrt.tensors import Arrays, batch_input, image_layout, is_large, smallest_batch
+from detrt.sources.evidence.mirroring import Mirrored
+from detrt.tensors import Arrays, batch_input, image_layout, is_large, require_image, smallest_batch
 
 _PICTURES = 2
 
@@ -54,9 +55,20 @@ class Probe:
         stretched = self._run(feeds | self._sizes(*np.multiply(self.size, readings.STRETCH)))
         return readings.find_size_order(_boxes(run, signature), _boxes(stretched, signature))
 
+    def mirrored(self, signature: Signature) -> Mirrored:
+        """Run the picture with the best scores again, mirrored. The boxes are returned as the graph gives them."""
+        name, layout = require_image(self.network.inputs, "mirroring")
+        pairs = zip(self._feeds, self._runs, strict=True)
+        feeds, run = max(pairs, key=lambda pair: np.sort(_best_scores(pair[1], signature))[-3:].sum())
+        flipped = np.ascontiguousarray(np.flip(feeds[name], 2 if layout.channels_last else 3))
+        runs = run, self._run(feeds | {name: flipped})
+        return Mirrored(*(_boxes(each, signature)[np.argsort(-_best_scores(each, signature))] for each in runs))
+
     def factors(self, signature: Signature) -> list[NDArray[Any]]:
         tensors = structure.constant_factors(self.network.graph, self._tensors[signature.rows or signature.boxes or ""])
-        return [tensor.values if is_constant(tensor) else self._runs[0][tensor.name] for tensor in tensors]
+        factors = [tensor.values if is_constant(tensor) else self._runs[0][tensor.name] for tensor in tensors]
+        # Factors for y, x, y and x read as x, y, x and y from their other end.
+        return [factor.ravel()[::-1] for factor in factors] if signature.has_y_first else factors
 
     def class_count(self, signature: Signature) -> int | None:
         """Return the width of the class head, which an output of labels hides behind its post-processing."""
@@ -120,11 +132,18 @@ def _post_processing_tensors(graph: gs.Graph) -> Iterable[gs.Tensor]:
 
 
 def _boxes(outputs: Arrays, signature: Signature) -> NDArray[Any]:
-    return by_role(outputs, signature)["boxes"].reshape(-1, 4)
+    boxes = by_role(outputs, signature)["boxes"].reshape(-1, 4)
+    return boxes[:, [1, 0, 3, 2]] if signature.has_y_first else boxes
+
+
+def _best_scores(outputs: Arrays, signature: Signature) -> NDArray[Any]:
+    """Return each box's best score."""
+    scores, count = by_role(outputs, signature)["scores"], len(_boxes(outputs, signature))
+    return scores.reshape(count, -1).max(1) if count else np.empty(0)
 
 
 def measure_signature(
-    conventions: Conventions, probe: Probe, signature: Signature, options: ModelOptions, *, has_family: bool
+    conventions: Conventions, probe: Probe, signature: Signature, options: ModelOptions, family: str | None
 ) -> Conventions:
     """Complete a signature whose roles are known. Where the outputs show too little, a family's layout stands."""
     inputs, is_sure = probe.network.inputs, True
@@ -135,12 +154,17 @@ def measure_signature(
         signature, is_sure = replace(signature, columns=columns), columns is not None
         if "scores" in (columns or ()) and not options.columns:  # The rows may be turned, or hold more than scores.
             is_sure = probe.head_width(signature) in (None, probe.joined(signature.rows or "").shape[1] - 4)
-    boxes = probe.boxes(signature)
-    layout = (options.box_format or readings.find_layout(boxes) or "").partition("-")[0]
-    is_sure &= bool(layout or has_family or signature.logits)
-    if layout == "cxcywh" and not (options.box_format or signature.logits or signature.rows == "output0"):
-        is_sure &= not readings.lies_far_outside(boxes)
+    layout = (options.box_format or readings.find_layout(probe.boxes(signature)) or "").partition("-")[0]
+    is_measured = bool(layout) and not options.box_format
+    is_sure &= bool(layout or family or signature.logits)
+    # Only a known project's names rule out the two layouts that look like the usual ones.
+    may_be_rare = is_sure and is_measured and family in (None, "rows") and not signature.logits
+    mirrored = probe.mirrored(signature) if may_be_rare else None
+    if mirrored and layout == "xyxy" and mirrored.has_y_first():
+        layout = "yxyx"
     layout = layout or signature.box_format.partition("-")[0]
+    signature = replace(signature, box_format=cast(BoxFormat, layout))
+    boxes = probe.boxes(signature)
 
     order = probe.size_order(signature) if "sizes" in probe.network.input_roles.values() else "ignored"
     in_image, frame = order != "ignored", None
@@ -154,6 +178,11 @@ def measure_signature(
         frame = readings.find_frame(boxes, layout == "cxcywh", probe.factors(signature), probe.size)
         is_sure &= bool(frame or options.box_frame or (options.box_format or "").endswith("-pixels"))
 
+    if layout == "cxcywh" and is_measured and not (signature.logits or signature.rows == "output0"):
+        if mirrored and mirrored.starts_at_corner((frame or probe.size)[0]):
+            layout = "xywh"
+        else:
+            is_sure &= not readings.lies_far_outside(boxes)
     signature = replace(signature, box_format=cast(BoxFormat, layout + "-pixels" * in_image), frame=frame or (1.0, 1.0))
     origin: Origin = "unknown" if not is_sure else "option" if options.describes_outputs else "measurement"
     return conventions.with_values(origin, signature=described_signature(signature, options, inputs))

@@ -73,7 +73,7 @@ def _read_outputs(conventions: Conventions, probe: Probe, options: ModelOptions)
     if conventions.signature and not conventions.is_unknown("signature") and not options.outputs and has_all:
         conventions = with_options(conventions, replace(options, class_names=None), network.inputs)
     else:
-        conventions = measure_signature(conventions, probe, signature, options, has_family=family is not None)
+        conventions = measure_signature(conventions, probe, signature, options, family)
     signature = conventions.signature or signature
     conventions = measure_head(conventions, probe, signature)
     return family, replace(conventions, class_count=conventions.class_count or probe.class_count(signature))

@@ -1,0 +1,43 @@
+"""The guides' commands, in their order, with a copy of the demo as the user's model."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from detrt.cli.main import cli
+from detrt.detection.images import read_image
+from detrt.model.transformers_folder import DEMO
+from tests.python.scenes import annotated_scenes
+from tests.python.videos import write_video
+
+GUIDES = sorted((Path(__file__).parents[2] / "docs/guides").glob("*.md"))
+
+
+def commands_of(guide):
+    """List the arguments of each detrt command, but for those that would connect to a camera."""
+    blocks = "".join(re.findall(r"^```sh\n(.*?)^```", guide.read_text(), re.M | re.S)).replace("\\\n", "")
+    lines = re.findall(r"^detrt (.*)", blocks, re.M)
+    return [shlex.split(line) for line in lines if not (line.startswith("detect") and "://" in line)]
+
+
+def shortened(arguments):
+    """Make a command quicker: it checks on four images, and times briefly."""
+    if arguments[0] == "profile":
+        return [*arguments, "--warm-up", "0", "--duration", "0.001"]
+    return [*arguments, "--samples", "4"] if "--images" in arguments and arguments[0] != "eval" else arguments
+
+
+@pytest.mark.parametrize("guide", GUIDES, ids=lambda guide: guide.stem)
+def test_every_command_succeeds(guide, engines_on_the_cpu, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(DEMO, "my-model")
+    Path("photos").mkdir()
+    annotated_scenes(Path("photos"), 24).rename("photos.json")
+    write_video("clip.mp4", [np.asarray(read_image(Path("photos/0.png")).resize((1280, 720)))] * 2)
+    assert len(commands := commands_of(guide)) >= 4
+    for arguments in commands:
+        assert not cli.main(shortened(arguments), "detrt", standalone_mode=False), arguments
