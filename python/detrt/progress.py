@@ -8,7 +8,6 @@ Progress = Callable[[str], None]
 """Called with a few words whenever the work moves on. A step whose words end like "3 of 24" is shown as a bar."""
 
 _COUNTED = re.compile(r"(.*?)[:,]? (?:step |round )?([0-9]+) (?:of ([0-9]+)|so far)(?:, ([0-9.]+ \w+ a second))?", re.S)
-_NOTICES = ("Assumed: ", "Not saving ", "Using ", "The model is quantized already")
 
 
 class Step(NamedTuple):
@@ -36,9 +35,8 @@ class Step(NamedTuple):
         return self.title if self.done is None else f"{self.title}: {self.extent()}"
 
 
-def is_notice(words: str) -> bool:
-    """Tell whether the words are no step but a fact, which must stay in view when the work moves on."""
-    return words.startswith(_NOTICES)
+class Notice(str):
+    """These words are no step but a fact, which must stay in view when the work moves on."""
 
 
 def silent(_step: str) -> None:

@@ -38,6 +38,7 @@ def test_every_command_succeeds(guide, engines_on_the_cpu, tmp_path, monkeypatch
     Path("photos").mkdir()
     annotated_scenes(Path("photos"), 24).rename("photos.json")
     write_video("clip.mp4", [np.asarray(read_image(Path("photos/0.png")).resize((1280, 720)))] * 2)
-    assert len(commands := commands_of(guide)) >= 4
+    commands = commands_of(guide)
+    assert len(commands) >= 4
     for arguments in commands:
         assert not cli.main(shortened(arguments), "detrt", standalone_mode=False), arguments

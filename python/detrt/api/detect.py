@@ -18,7 +18,7 @@ from detrt.detection.saving import Saver
 from detrt.detection.video.names import as_video
 from detrt.errors import InputError, out_of_memory_is_named
 from detrt.options import DetectOptions, validated
-from detrt.progress import Progress, silent
+from detrt.progress import Notice, Progress, silent
 from detrt.sources.backends import open_backend
 from detrt.sources.names import Model
 
@@ -119,7 +119,7 @@ def detect_stream(
     with ExitStack() as resources:
         detector = resources.enter_context(Detector(model, options, progress, examples=sources))
         for setting in detector.assumed:
-            progress(f"Assumed: {setting}")
+            progress(Notice(f"Assumed: {setting}"))
         results: Iterable[Boxes]
         if save is None:
             results = resources.enter_context(closing(detector.stream(sources)))

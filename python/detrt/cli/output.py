@@ -18,7 +18,7 @@ from detrt.cli.blocks import Block, Command, Headline
 from detrt.cli.layout import Layout, is_interactive
 from detrt.cli.pace import Pace, StepLog
 from detrt.errors import CrashError, DetrtError, MachineError, ParityError
-from detrt.progress import Progress, Step, is_notice
+from detrt.progress import Notice, Progress, Step
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -47,7 +47,7 @@ class Terminal:
         until_closed.enter_context(display)
 
     def progress(self, words: str) -> None:
-        if is_notice(words):
+        if isinstance(words, Notice):
             self.show([words], to_stderr=True)
         else:
             self._steps.move_on(Step.parse(words), time.monotonic())

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from detrt.errors import InputError
 from detrt.files import scratch_folder
-from detrt.progress import Progress
+from detrt.progress import Notice, Progress
 from detrt.system.machine import cache_folder
 from detrt.system.tensorrt_install import Runtime
 
@@ -33,4 +33,4 @@ def save(timings: bytes, path: Path, progress: Progress) -> None:
             (draft := folder / path.name).write_bytes(timings)
             draft.replace(path)
     except OSError as error:
-        progress(f"Not saving the timing cache {path} ({error.strerror}), so the next build will be no quicker")
+        progress(Notice(f"Not saving the timing cache {path} ({error.strerror}), so the next build will be no quicker"))

@@ -22,7 +22,7 @@ from detrt.parity.image_split import ImageSplit, split_images
 from detrt.parity.reference import Reference, record_outputs
 from detrt.parity.runner import Runner
 from detrt.parity.sampling import make_samples
-from detrt.progress import Progress
+from detrt.progress import Notice, Progress
 from detrt.shapes import Shapes
 from detrt.sources.candidates import OpenCandidate
 from detrt.sources.checkpoints import load_checkpoint
@@ -77,7 +77,7 @@ class Original:
         A model that is quantized already keeps its scales, and gets no split.
         """
         if self.is_quantized:
-            progress("The model is quantized already, so it is not calibrated again")
+            progress(Notice("The model is quantized already, so it is not calibrated again"))
             return self, None
         split = split_images(options, self.conventions.preprocessing.bits)
         original = self.with_measured_scaling(options.images, progress, is_needed=True)

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from detrt.errors import MachineError
 from detrt.files.full_disk import lack_of_room
-from detrt.progress import Progress, silent
+from detrt.progress import Notice, Progress, silent
 
 Result = TypeVar("Result")
 
@@ -39,7 +39,7 @@ def with_any_cache(work: Callable[[Path], Result], usual: Path, progress: Progre
                 raise
             failures.append(f"{folder} ({reason})")
         if folder := spare_cache(create=True) if len(failures) == 1 else None:
-            progress(f"Using {folder} in place of the cache {failures[0]}")
+            progress(Notice(f"Using {folder} in place of the cache {failures[0]}"))
     raise MachineError(f"cannot write to the cache {' or '.join(failures)}: set XDG_CACHE_HOME to another folder")
 
 
