@@ -81,16 +81,22 @@ def times(factor):
         "batch second",
     ],
 )
-def test_a_fault_in_another_output_fails_and_sound_fp16_passes(demo_onnx, tmp_path, shape, nodes, fault):
+def test_a_fault_in_another_output_fails_and_sound_fp16_passes(demo_onnx, sound_checks, tmp_path, shape, nodes, fault):
     outputs = f"{USUAL}, float[{shape}] extra"
     original = wrapped(demo_onnx, tmp_path / "original.onnx", outputs, nodes + IDENTITY)
-    sound = detrt.check_parity(original, in_fp16(original))
+    sound = sound_checks[nodes] = sound_checks.get(nodes) or detrt.check_parity(original, in_fp16(original))
     assert (sound.verdict, sound.outputs) == ("passed", ["pred_logits", "pred_boxes", "extra"])
     faulty = wrapped(demo_onnx, tmp_path / "faulty.onnx", outputs, nodes + fault)
     result = detrt.check_parity(original, faulty)
     assert result.failures
     assert all("extra" in failure.replace("missing, extra or", "") for failure in result.failures)
     assert re.match("The first tensor .* is (the output )?extra", result.diagnosis)
+
+
+@pytest.fixture(scope="module")
+def sound_checks():
+    """Several faults share a model, whose sound FP16 graph is checked only once."""
+    return {}
 
 
 def test_accepting_a_loss_of_boxes_does_not_accept_wrong_masks(demo_onnx, tmp_path):

@@ -108,6 +108,17 @@ def test_sources_that_cannot_be_opened_are_named_and_the_rest_are_kept(command, 
     assert "secret" not in json.dumps(result.json) + result.text
 
 
+@pytest.mark.parametrize(
+    ("url", "name"),
+    [
+        ("rtsp://admin:se@cr/et@camera:554/main?token=secret", "rtsp://camera:554/main"),
+        ("rtsp://camera/user=admin&password=secret&channel=1", "rtsp://camera/user=admin&password=&channel=1"),
+    ],
+)
+def test_a_streams_name_holds_no_secret(url, name):
+    assert (as_video(url).name, "cr" in repr(as_video(url))) == (name, False)
+
+
 def test_streams_are_read_together_and_each_end_is_named(detector, transport_stream):
     with served(transport_stream) as first, served(transport_stream) as second:
         results = list(detector.stream([first.replace("//", "//name:secret@"), second]))

@@ -1,6 +1,7 @@
 """Printing detections as they come, as words or as JSON. Nothing is kept but a tally for each video."""
 
 import json
+import signal
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -57,7 +58,7 @@ class Printer:
             self._terminal.write("]" if self.count else "[]")
         for name, tally in self._videos.items():
             self._say([f"{name}: {tally}"])
-        if saved and has_results:
+        if saved and has_results and (not failure or failure[1] == 128 + signal.SIGINT):
             kinds = ["pictures"] * self._has_pictures + ["videos"] * bool(self._videos)
             self._say([f"The {' and '.join(kinds)} are in {saved}"])
 

@@ -6,11 +6,10 @@ import os
 import re
 import shutil
 from collections.abc import Mapping
-from itertools import count
 from pathlib import Path
 
 from detrt.errors import InputError
-from detrt.files import MAX_SETTINGS_BYTES, check_file, staged
+from detrt.files import MAX_SETTINGS_BYTES, check_file, free_backup_name, staged
 
 CHECKSUMS = ".detrt-checksums.json"
 """This has the SHA-256 of each text file as detrt last wrote it, which shows whether it has been edited."""
@@ -38,7 +37,7 @@ def write_files(folder: Path, texts: Mapping[str, str], library: Path | None) ->
     for name, text in texts.items():
         old, new = existing_bytes(folder / name), text.encode()
         if old not in (None, new) and _sha256(old or b"") != checksums.get(name):
-            saved[name] = next(path for n in count(1) if not os.path.lexists(path := folder / f"{name}.{n}.bak"))
+            saved[name] = free_backup_name(folder / name)
             contents[saved[name]] = old or b""
         contents[folder / name], checksums[name] = new, _sha256(new)
     contents[folder / CHECKSUMS] = json.dumps(checksums, indent=2).encode()

@@ -4,7 +4,6 @@ import filecmp
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,6 +13,7 @@ from detrt.deploy.triton_text import ConfigText
 from detrt.deploy.triton_versions import Version
 from detrt.engine.manifest import Manifest
 from detrt.errors import InputError
+from detrt.files import free_backup_name
 from detrt.options import TritonOptions
 
 
@@ -48,7 +48,7 @@ def plan_update(folder: Path, stored: Manifest, library: Path | None, options: T
     elif replaced and not others:
         config, repaired = _follow_engine(folder.name, existing, replaced, stored)
         if repaired:
-            backup = _free_backup_name(folder)
+            backup = free_backup_name(folder / CONFIG)
             warnings.append(f"{CONFIG} was changed to fit, and saved first as {backup.name}: {'; '.join(repaired)}")
     if replaced and replaced.manifest and not others:
         changes = triton_versions.client_differences(stored, replaced.manifest, "the one that it replaces", config)
@@ -108,10 +108,6 @@ def _as_written(existing: ConfigText | None, config: Any) -> ConfigText:
     if existing is None or existing.text == triton_text.as_text(existing.config):
         return triton_text.parse(triton_text.as_text(config))
     return triton_text.edited(existing, config)
-
-
-def _free_backup_name(folder: Path) -> Path:
-    return next(path for number in count(1) if not os.path.lexists(path := folder / f"{CONFIG}.{number}.bak"))
 
 
 def _is_same_file(source: Path, copy: Path) -> bool:

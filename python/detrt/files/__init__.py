@@ -11,7 +11,7 @@ from detrt.files.reading import (
     readable,
 )
 from detrt.files.scratch import scratch_folder, tidy
-from detrt.files.staging import staged, together
+from detrt.files.staging import free_backup_name, staged, together
 
 __all__ = [
     "GIB",
@@ -20,6 +20,7 @@ __all__ = [
     "as_argument",
     "check_file",
     "check_size",
+    "free_backup_name",
     "read_settings",
     "readable",
     "scratch_folder",

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from itertools import count
 from pathlib import Path
 
 from detrt.errors import InputError, MachineError
@@ -85,3 +86,8 @@ def _put_in_place(renames: Sequence[Rename]) -> None:
         involved = {str(error.filename), str(error.filename2)}
         failed = next((rename for rename in renames if str(rename.target) in involved), renames[0])
         raise MachineError(f"cannot write {failed.target}: {error.strerror}") from error
+
+
+def free_backup_name(path: Path) -> Path:
+    """Return the first `NAME.N.bak` beside a file that nothing has yet."""
+    return next(name for number in count(1) if not os.path.lexists(name := Path(f"{path}.{number}.bak")))

@@ -17,6 +17,8 @@ _SUFFIX = re.compile(
     re.IGNORECASE,
 )
 _URL = re.compile(r"(?P<scheme>[A-Za-z][A-Za-z0-9+.-]*)://(?:.*@)?(?P<place>[^?#]*).*", re.DOTALL)
+_PASSWORD_IN_PATH = re.compile(r"(?:(?<=password=)|(?<=passwd=)|(?<=pass=)|(?<=pwd=)).*?(?=[&_]\w+=|\Z)", re.I | re.S)
+"""Some cameras take their password in the path, as in /user=admin&password=secret&channel=1."""
 _CAMERA = re.compile(r"/dev/(video[0-9]+|v4l/.+)")
 
 
@@ -54,7 +56,7 @@ def as_video(source: object) -> Video | None:
         return None
     address = os.fspath(source)
     if url := _URL.fullmatch(address):
-        return Video("stream", address, f"{url['scheme']}://{url['place']}")
+        return Video("stream", address, f"{url['scheme']}://{_PASSWORD_IN_PATH.sub('', url['place'])}")
     if address.isdecimal() and not os.path.lexists(address):
         address = f"/dev/video{int(address)}"
     if _CAMERA.fullmatch(address):
