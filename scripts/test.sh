@@ -44,6 +44,6 @@ finish
 export OMP_NUM_THREADS=1
 # The stand-in for CUDA's driver cannot be unloaded, so its tests have a process of their own.
 { "${native_tests[@]}" && pytest tests/stand_in; } >"$log" 2>&1 &
-pytest --numprocesses auto --maxprocesses 4 --dist loadfile "$@" || status=$?
+pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder "$@" || status=$?
 finish
 exit "${status:-0}"

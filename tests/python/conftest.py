@@ -13,6 +13,13 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 ROOT = Path(__file__).parents[2]
+SLOW_FILES = ("trained", "parity", "families", "check_outputs", "check_loss", "conventions", "build", "int8")
+SLOW_FILES += ("polygraphy", "compiled_kernels", "manual", "folders", "swap", "nothing_to_swap", "outputs", "machine")
+
+
+def pytest_collection_modifyitems(items):
+    """Run the slow files first, so that no worker is left with one at the end while the others are idle."""
+    items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in SLOW_FILES)
 
 
 @pytest.fixture(scope="session")

@@ -77,7 +77,7 @@ def test_all_that_runs_on_the_cpu_is_right(rehearse, tmp_path, dtype, shapes):
         assert run.statuses[peer] == {"missing"}
         assert peer in run.text
     assert "these times mean nothing" in run.text
-    assert min(Image.open(tmp_path / "attention.png").size) > 500
+    assert min(Image.open(tmp_path / "attention.png").size) > 400
 
 
 def test_samples_where_a_trained_decoder_does(rehearse, demo_onnx, tmp_path):

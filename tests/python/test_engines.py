@@ -80,10 +80,10 @@ def test_an_end_to_end_engine_takes_pixels_and_is_checked(built, command):
 
 
 def test_wrong_decoding_in_the_engine_fails_the_build(command, built, monkeypatch):
-    from detrt.graph.passes import processing
+    from detrt.graph.passes.processing import forms
 
-    sound = processing._columns
-    monkeypatch.setattr(processing, "_columns", lambda editor, tensor, *columns: sound(editor, tensor, *columns[::-1]))
+    sound = forms.columns
+    monkeypatch.setattr(forms, "columns", lambda editor, tensor, *columns: sound(editor, tensor, *columns[::-1]))
     result = command("build", built.swapped_onnx, "--reference", built.reference_data, "--end-to-end")
     assert (result.status, list(Path().iterdir())) == (1, [])
 

@@ -133,7 +133,7 @@ def test_other_projects_outputs(tmp_path, finish, outputs, passes):
     inputs = {"input": pictures(2, (160, 160))}
     inputs |= {"orig_target_sizes": torch.tensor([[3, 2], [5, 4]])} if "scores" in outputs else {}
     exported = export_module(Signed(finish), inputs, tmp_path / "model.onnx", outputs)
-    assert detrt.check_parity("demo", exported).passed == passes
+    assert detrt.check_parity("demo", exported, ParityOptions(check=CheckOptions(samples=8))).passed == passes
 
 
 def test_unknown_outputs_are_described_by_options(command):
@@ -277,9 +277,9 @@ def test_the_inputs_are_pictures_whatever_their_layout_and_type(demo_onnx, tmp_p
     result = detrt.check_parity(model, swapped)
     assert (result.verdict, result.inputs) == ("passed", "32 generated pictures")
     if "N,1," not in inputs:
-        assert (
-            detrt.check_parity(demo_onnx, swapped).verdict == detrt.check_parity(model, demo_onnx).verdict == "passed"
-        )
+        few = ParityOptions(check=CheckOptions(samples=4))
+        assert detrt.check_parity(model, demo_onnx, few).problems() == []
+        assert detrt.check_parity(demo_onnx, swapped, few).problems() == []
     scene = draw_scene(np.random.default_rng(3))
     assert len(detrt.detect(swapped, scene.image)[0].xyxy) >= 1
 

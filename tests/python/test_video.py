@@ -72,9 +72,11 @@ def test_the_colours_of_hd_video_are_read_and_written_as_bt709(tmp_path):
     assert np.abs(picture.source.astype(int) - (20, 200, 40)).max() <= 4
 
 
-@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.avi", "a.ts", "a.h264", "a.flv"])
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.avi", "a.ts", "a.h264", "a.flv", "b.avi"])
 def test_a_whole_file_gives_every_frame_and_no_error(tmp_path, name):
-    path = write_video(tmp_path / name, FRAMES, title="caf?", preset="veryfast")
+    path = write_video(
+        tmp_path / name, FRAMES, title="caf?", preset="veryfast", bf="0" if name == "b.avi" else "3", b_strategy="0"
+    )
     path.write_bytes(path.read_bytes().replace(b"caf?", b"caf\xe9"))
     pictures = pictures_of(path)
     assert [picture.frame for picture in pictures] == list(range(20))
@@ -94,6 +96,26 @@ def test_a_cut_file_keeps_its_frames_and_names_the_cause(command, demo_onnx, nam
     assert len(read_video("a.boxes.mp4")) == len(frames)
 
 
+@pytest.mark.parametrize(("name", "share"), [("a.mkv", 0.85), ("a.ts", 0.999)])
+def test_a_cut_near_the_end_is_named(tmp_path, name, share):
+    path = write_video(tmp_path / name, FRAMES)
+    path.write_bytes(path.read_bytes()[: int(path.stat().st_size * share)])
+    assert "cut" in pictures_of(path)[-1].error
+
+
+def test_time_goes_on_where_timestamps_start_again(transport_stream, tmp_path):
+    (tmp_path / "a.ts").write_bytes(transport_stream * 2)
+    assert [picture.time for picture in pictures_of(tmp_path / "a.ts")[:40]] == pytest.approx(np.arange(40) / RATE)
+
+
+@pytest.mark.parametrize(("name", "has_length"), [("a.ts", True), ("a.mkv", False)])
+def test_a_recording_on_a_web_server_is_whole_and_not_live(tmp_path, name, has_length):
+    data = write_video(tmp_path / name, FRAMES, preset="veryfast").read_bytes()
+    with served(b"HTTP/1.0 200 OK\r\n" + b"Content-Length: %d\r\n" % len(data) * has_length + b"\r\n" + data) as url:
+        pictures = pictures_of(url.replace("tcp", "http"))
+    assert [(picture.frame, picture.is_live) for picture in pictures] == [(number, False) for number in range(20)]
+
+
 def test_sources_that_cannot_be_opened_are_named_and_the_rest_are_kept(command, demo_onnx):
     Path("empty.mp4").touch()
     Path("page.mkv").write_text("<html>")
@@ -105,13 +127,15 @@ def test_sources_that_cannot_be_opened_are_named_and_the_rest_are_kept(command, 
     assert all("not a readable" in error for error in errors.values())
     assert "No such file" in errors["missing.mp4"]
     assert "a URL starts with one of rtsp" in errors["gopher://127.0.0.1/a"]
-    assert "secret" not in json.dumps(result.json) + result.text
+    swapped = command("detect", "rtsp://name:secret@127.0.0.1/a", demo_onnx)
+    assert "secret" not in json.dumps([result.json, swapped.json]) + result.text + swapped.text
 
 
 @pytest.mark.parametrize(
     ("url", "name"),
     [
         ("rtsp://admin:se@cr/et@camera:554/main?token=secret", "rtsp://camera:554/main"),
+        (" rtsp:/admin:secret@camera/main", "rtsp://camera/main"),
         ("rtsp://camera/user=admin&password=secret&channel=1", "rtsp://camera/user=admin&password=&channel=1"),
     ],
 )
@@ -142,7 +166,7 @@ def test_results_come_while_a_stream_is_open_and_outlast_an_interrupt(demo_onnx,
         words = [sys.executable, "-m", "detrt", "detect", demo_onnx, url, form, "--save", tmp_path]
         with subprocess.Popen(words, stdout=subprocess.PIPE, text=True) as process:
             text = process.stdout.readline()
-            process.send_signal(signal.SIGINT)
+            process.send_signal(signal.SIGTERM)  # A job that a shell runs in the background ignores SIGINT.
             text += process.stdout.read()
     *frames, last = json.loads(text) if form == "--json" else map(json.loads, text.splitlines())
     assert (process.returncode, last["error"]) == (130, "interrupted")

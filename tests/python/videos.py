@@ -40,8 +40,9 @@ def served(data, *, stays_open=False):
     def send():
         with suppress(OSError), server.accept()[0] as client:
             client.sendall(data)
-            if stays_open:
-                done.wait()
+            if not stays_open:
+                client.shutdown(socket.SHUT_WR)
+            done.wait()
 
     with socket.create_server(("127.0.0.1", 0)) as server:
         threading.Thread(target=send, daemon=True).start()

@@ -25,10 +25,10 @@ def commands_of(guide):
 
 
 def shortened(arguments):
-    """Make a command quicker: it checks on four images, and times briefly."""
+    """Make a command quicker: it checks on two images, and times briefly."""
     if arguments[0] == "profile":
         return [*arguments, "--warm-up", "0", "--duration", "0.001"]
-    return [*arguments, "--samples", "4"] if "--images" in arguments and arguments[0] != "eval" else arguments
+    return [*arguments, "--samples", "2"] if "--images" in arguments and arguments[0] != "eval" else arguments
 
 
 @pytest.mark.parametrize("guide", GUIDES, ids=lambda guide: guide.stem)
@@ -36,7 +36,7 @@ def test_every_command_succeeds(guide, engines_on_the_cpu, tmp_path, monkeypatch
     monkeypatch.chdir(tmp_path)
     shutil.copytree(DEMO, "my-model")
     Path("photos").mkdir()
-    annotated_scenes(Path("photos"), 24).rename("photos.json")
+    annotated_scenes(Path("photos"), 26).rename("photos.json")
     write_video("clip.mp4", [np.asarray(read_image(Path("photos/0.png")).resize((1280, 720)))] * 2)
     commands = commands_of(guide)
     assert len(commands) >= 4

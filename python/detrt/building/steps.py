@@ -60,7 +60,7 @@ def build_checked_engine(
     kept, sources = _files_to_keep(engine, given, options)
     with staged([engine, *kept, Path(f"{engine}.json")], sources) as folder:
         network = given.network()
-        size_before = count_size(network)
+        size_before = network.report.source_size = network.report.source_size or count_size(network)
         run_passes(network, ATTENTION_PASSES, progress)
         attention = choose_attention_path(network, runtime, options, progress)
         standard = given.standard(options, progress)

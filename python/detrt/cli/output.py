@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 Result = TypeVar("Result")
 
+_CREDENTIALS = re.compile(r"(?<=://)\S*@|(?<=:/)[^\s/]*:\S*@")
 _BEFORE_REBUILD_COMMAND = re.compile(r"(?<=:) (?=detrt \w+ .* --reference )")
 
 
@@ -104,6 +105,7 @@ def report_failure(error: BaseException, terminal: Terminal) -> tuple[str, int]:
     else:  # Left to Python it would exit with 1, which means that parity failed.
         traceback.print_exception(error)
         return f"detrt crashed: {error!r}", CrashError.exit_status
+    message = _CREDENTIALS.sub("", message)  # A camera's URL may have been given in the place of another argument.
     terminal.show(error_blocks(message, "FAILED" if isinstance(error, ParityError) else "Error"), to_stderr=True)
     return message, status
 

@@ -44,7 +44,7 @@ def conventions(known: Conventions) -> Iterator[Block]:
     """
     pixels, signature = known.of_model().preprocessing, known.signature
     if known.frames:
-        yield Field("Input", f"{known.frames}, as uint8 with the channels last. The graph resizes and scales them.")
+        yield Field("Frames", f"{known.frames}, as uint8 with the channels last. The graph resizes and scales them.")
     named = (name for name, values in SCALINGS.items() if all(getattr(pixels, k) == v for k, v in values.items()))
     numbers = f"pixel * {pixels.scale:.6g}, less {_numbers(pixels.mean)}, over {_numbers(pixels.std)}"
     inputs = {

@@ -51,7 +51,7 @@ def _read_source(address: str) -> Source:
     video = names.as_video(address)
     if video and video.kind == "camera":
         return _camera(video.address)
-    if video and video.kind == "stream":
+    if video and video.kind == "stream" and re.match(r"\S+?://", address):
         return _file_url(address) if address.lower().startswith("file:") else _stream(address)
     if not os.path.isfile(address):  # noqa: PTH113 (Path raises on long names)
         # A mistyped URL ends up here, with its password.

@@ -44,7 +44,7 @@ def find_images(path: Path) -> list[Path]:
     named = (p for p in path.iterdir() if p.suffix.lower() in suffixes and not p.name.startswith("."))
     found = sorted(p for p in named if not p.is_dir())
     if not found:
-        raise InputError(f"{path}: the folder holds no images")
+        raise InputError(f"{path}: the folder holds no images (a video must be named by itself)")
     return found
 
 

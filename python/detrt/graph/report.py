@@ -118,6 +118,8 @@ class Report:
     """These tensors stay FP32 because they are too large for FP16."""
     translations: list[Translation] = field(default_factory=list)
     quantization: Quantization | None = None
+    source_size: GraphSize | None = None
+    """This is the size of the `source`, which a build from the kept graph still compares with."""
 
     def count(self, change: str, times: int = 1) -> None:
         if times:

@@ -16,7 +16,10 @@ _SUFFIX = re.compile(
     r"\.(h?26[45]|3gp|asf|avi|dav|flv|hevc|ivf|m2ts|m4v|mjpe?g|mkv|mov|mp4|mpe?g|m?ts|mxf|nut|ogv|vob|webm|wmv|y4m)\Z",
     re.IGNORECASE,
 )
-_URL = re.compile(r"(?P<scheme>[A-Za-z][A-Za-z0-9+.-]*)://(?:.*@)?(?P<place>[^?#]*).*", re.DOTALL)
+_URL = re.compile(
+    r"(?P<scheme>[A-Za-z][A-Za-z0-9+.-]+)(?:://|:/(?=[^/]*:[^/]*@))(?:.*@)?(?P<place>[^?#]*).*", re.DOTALL
+)
+"""This also matches a URL with a password that lacks a slash, which must not be shown as a file's name."""
 _PASSWORD_IN_PATH = re.compile(r"(?:(?<=password=)|(?<=passwd=)|(?<=pass=)|(?<=pwd=)).*?(?=[&_]\w+=|\Z)", re.I | re.S)
 """Some cameras take their password in the path, as in /user=admin&password=secret&channel=1."""
 _CAMERA = re.compile(r"/dev/(video[0-9]+|v4l/.+)")
@@ -55,8 +58,8 @@ def as_video(source: object) -> Video | None:
     if not isinstance(source, str | os.PathLike):
         return None
     address = os.fspath(source)
-    if url := _URL.fullmatch(address):
-        return Video("stream", address, f"{url['scheme']}://{_PASSWORD_IN_PATH.sub('', url['place'])}")
+    if url := _URL.fullmatch(address.strip()):
+        return Video("stream", address.strip(), f"{url['scheme']}://{_PASSWORD_IN_PATH.sub('', url['place'])}")
     if address.isdecimal() and not os.path.lexists(address):
         address = f"/dev/video{int(address)}"
     if _CAMERA.fullmatch(address):

@@ -1,5 +1,6 @@
 """Decoding a video's frames, and finding out why they ended."""
 
+import errno
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +10,7 @@ from av.container import InputContainer
 from detrt.conventions import ChannelOrder
 from detrt.detection.images import MAX_PIXELS
 from detrt.detection.picture import Picture
+from detrt.detection.video.clock import Clock, Timestamps
 from detrt.detection.video.names import SCHEMES
 from detrt.detection.video.upright import Converter
 from detrt.errors import InputError
@@ -19,24 +21,24 @@ if TYPE_CHECKING:
 
 TIMEOUT = 10.0
 """A camera or a stream that sends nothing for this many seconds has ended."""
-_STREAM_OPTIONS = {"rtsp_flags": "prefer_tcp", "analyzeduration": "500000", "tls_verify": "1"}
+_STREAM_OPTIONS = {"rtsp_flags": "prefer_tcp", "analyzeduration": "500000", "fpsprobesize": "0", "tls_verify": "1"}
 """Over UDP, RTSP loses packets. FFmpeg would also study five seconds of a stream before it gave the first frame."""
 _ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if version_numbers(av.__version__) < (19,) else {}
 """Python 3.10 has only an older PyAV, which must be told to accept titles that are not UTF-8."""
-_SLACK = 0.5
-"""A file's streams may end this many seconds before its stated duration."""
+_SLACK = 0.05
+"""A file's tracks may end this many seconds, and one frame, before its stated duration."""
+_TRANSPORT_PACKET_SIZES = (188, 192, 204)
 
 
 def read_frames(video: "Video", channels: ChannelOrder) -> Iterator[Picture]:
     count = 0
     try:
         with open_video(video) as container:
-            is_live = not video.is_file and container.duration is None
-            convert, start = Converter(channels), None
+            # A recording on a web server states its length, in bytes or in seconds.
+            is_live = not video.is_file and container.duration is None and not _byte_count(container)
+            convert, clock = Converter(channels), Clock(_timestamps(container, is_live=is_live), frame_rate(container))
             for frame in _decode(container, is_live=is_live):
-                start = frame.time if start is None else start
-                time = count / frame_rate(container) if frame.time is None or start is None else frame.time - start
-                yield Picture(video.name, convert(frame), count, time, is_live=is_live)
+                yield Picture(video.name, convert(frame), count, clock.time_of(frame), is_live=is_live)
                 count += 1
         if count and not is_live:
             return
@@ -49,6 +51,13 @@ def read_frames(video: "Video", channels: ChannelOrder) -> Iterator[Picture]:
         cause = str(error)
     state = f"the {_noun(video)} gave {count} {'frame' if count == 1 else 'frames'}, and" if count else None
     yield Picture(video.name, None, error=f"{video.name}: {state or f'not a readable {_noun(video)}:'} {cause}")
+
+
+def _timestamps(container: InputContainer, *, is_live: bool) -> Timestamps:
+    """FFmpeg makes up the times of a stream that has none, such as MJPEG over HTTP. AVI has only decoding times."""
+    if is_live and container.format.flags & av.format.Flags.no_timestamps.value:
+        return "arrival"
+    return "decoding" if container.format.name == "avi" else "presentation"
 
 
 def _noun(video: "Video") -> str:
@@ -68,7 +77,7 @@ def open_video(video: "Video") -> InputContainer:
 
 def _video_stream(container: InputContainer) -> av.VideoStream:
     stream = container.streams.best("video")
-    if not isinstance(stream, av.VideoStream):
+    if not isinstance(stream, av.VideoStream) or stream.disposition & av.stream.Disposition.attached_pic:
         raise InputError("it has no video track")
     if stream.codec_context is None:
         raise InputError("FFmpeg has no decoder for it")
@@ -97,22 +106,45 @@ def _decode(container: InputContainer, *, is_live: bool) -> Iterator[av.VideoFra
     stream.codec_context.options = {"max_pixels": str(MAX_PIXELS)}
     # Decoding several frames at once is faster, but holds each back until later ones have arrived.
     stream.codec_context.thread_type = "SLICE" if is_live else "AUTO"
-    end, is_damaged = 0.0, False
-    for packet in container.demux():
-        if packet.pts is not None and packet.time_base:  # The sound may go on after the last frame.
-            end = max(end, float((packet.pts + (packet.duration or 0)) * packet.time_base))
-        if packet.stream is not stream:
-            continue
-        is_damaged |= packet.is_corrupt
+    end, is_damaged, failure = 0.0, False, None
+
+    def frames_of(packet: Any) -> Iterator[av.VideoFrame]:
+        nonlocal is_damaged
         try:
-            for frame in stream.decode(packet):
+            for frame in stream.codec_context.decode(packet):
                 is_damaged |= frame.is_corrupt
+                frame.time_base = stream.time_base
                 yield frame
         except av.InvalidDataError:
             is_damaged = True
+
+    try:
+        for packet in container.demux():
+            if packet.pts is not None and packet.time_base:  # The sound may go on after the last frame.
+                end = max(end, float((packet.pts + (packet.duration or 0)) * packet.time_base))
+            if packet.stream is stream and packet.size:
+                is_damaged |= packet.is_corrupt
+                yield from frames_of(packet)
+    except av.FFmpegError as error:
+        failure = error
+    yield from frames_of(None)  # The decoder gives up the frames that it still holds.
     stated = (container.duration or 0) / av.time_base
-    if end and end < stated - _SLACK - 2 / frame_rate(container):
-        raise InputError(f"it is cut short, at {end:.1f} of its {stated:.1f} seconds")
+    if end and end < stated - _SLACK - 1 / frame_rate(container):
+        raise InputError(f"it is cut short, at {end:.2f} of its {stated:.2f} seconds")
+    # FFmpeg reports the end of an HTTP response that states no length as an error of input.
+    if failure and not (failure.errno == errno.EIO and not _byte_count(container)):
+        raise failure
     # A stream that is joined between two key frames always starts with data that cannot be decoded.
-    if is_damaged and not is_live:
+    if not is_live and (is_damaged or _ends_inside_a_packet(container)):
         raise InputError("part of it is damaged or cut off")
+
+
+def _ends_inside_a_packet(container: InputContainer) -> bool:
+    """A transport stream states no length, but all its packets have one size."""
+    remainders = (_byte_count(container) % size for size in _TRANSPORT_PACKET_SIZES)
+    return container.format.name == "mpegts" and all(remainders)
+
+
+def _byte_count(container: InputContainer) -> int:
+    """Return 0 where it is not known, for which older PyAV gives a negative number."""
+    return max(container.size or 0, 0)
