@@ -77,7 +77,7 @@ inline bool has_query_per_pixel(const detrt_problem& problem) {
 
 // The split schedule is chosen if the rows schedule would give each multiprocessor at most this many warps. A
 // multiprocessor has four warp schedulers. With little more than one warp each they cannot hide memory latency, so more
-// warps are worth the split's extra instructions. This threshold comes from reasoning, and has not been timed.
+// warps are worth the split's extra instructions. This threshold has been timed only on an H200.
 constexpr int64_t kMaxWarpsForSplit = 6;
 
 inline int64_t choose_schedule(const detrt_problem& problem, int multiprocessors) {
