@@ -111,6 +111,18 @@ def test_closing_ends_a_stream_whose_source_is_silent(model):
         next(results)
 
 
+def test_a_thread_that_was_interrupted_with_the_lock_can_still_close(model):
+    closed = []
+
+    def interrupted():
+        with model.pipeline._lock:
+            closed.append(model.pipeline.close())
+
+    (thread := threading.Thread(target=interrupted, daemon=True)).start()
+    thread.join(PATIENCE)
+    assert closed
+
+
 def test_memory_stays_flat(model):
     results = counted(model.pipeline.detect(map(frame, range(3000)), 0.5), None, "", lambda _: None, "frames")
     tracemalloc.start()

@@ -82,7 +82,8 @@ class Pipeline:
         self._free_buffers: list[Arrays] = []
         self._signature: Signature | None = None
         self._masks: str | None = None
-        self._lock = threading.Lock()
+        # Ctrl-C can arrive just as a `with` takes the lock, and leave it held. That thread must still be able to close.
+        self._lock = threading.RLock()
         self._closed = False
 
     def close(self) -> None:
