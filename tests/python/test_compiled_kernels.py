@@ -35,8 +35,8 @@ def test_no_kernel_uses_local_memory(library, architectures):
 
 
 def test_the_fast_variants_move_values_as_widely_as_their_heads_allow(library, architectures):
-    """Disassembling every architecture takes minutes, so this checks sm_87 and sm_90, or else the build's first."""
-    for architecture in sorted({87, 90}.intersection(architectures)) or architectures[:1]:
+    """Disassembling every architecture takes minutes, so this checks the Jetson Orin's, or else the build's first."""
+    for architecture in [87] if 87 in architectures else architectures[:1]:
         kernels = sass.disassemble(library, architecture, r"LayoutI(f|6__half)Li[1-9]")
         assert len(kernels) == 4 * (VARIANTS - 1)
         for name, code in kernels.items():

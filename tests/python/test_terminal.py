@@ -31,7 +31,7 @@ from detrt.engine import manifest
 from detrt.engine.manifest import AttentionPath
 from detrt.graph.report import GraphSize, LeftAlone, SizeChange
 from detrt.parity.results import Count, Loss
-from detrt.progress import Step
+from detrt.progress import Notice, Step
 
 TERMINAL, PIPE = Layout(width=80), Layout()
 STORED = Path(__file__).parents[1] / "formats/2/tiny.engine.json"
@@ -209,7 +209,7 @@ def test_the_bar_fits_and_shows_the_time_left(monkeypatch):
 
 def test_a_notice_is_printed_each_time(capsys):
     terminal = Terminal()
-    for words in ("Loading", "Loading", "Assumed: 3 of 4"):
+    for words in ("Loading", "Loading", Notice("Assumed: 3 of 4")):
         terminal.progress(words)
     assert capsys.readouterr().err == "Loading\nAssumed: 3 of 4\n"
 

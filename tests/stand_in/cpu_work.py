@@ -123,6 +123,8 @@ class GraphWork(FunctionWork):
 
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, 3
+        # Its fused integer kernels saturate on some CPUs, which no engine does.
+        options.add_session_config_entry("session.disable_quant_qdq", "1")
         session = onnxruntime.InferenceSession(path, options)
         names = [output.name for output in session.get_outputs()]
         self._report = None
