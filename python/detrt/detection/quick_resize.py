@@ -1,7 +1,7 @@
 """Shrinking large images with SIMD instructions, which takes a fifth of Pillow's time.
 
 The filters and the order of the axes are Pillow's, but the weights have fewer bits. So a value that lies halfway
-between two grey levels may be rounded the other way, which happens to up to three in a thousand.
+between two grey levels may be rounded the other way, which happens to up to about three in a thousand.
 """
 
 import platform
