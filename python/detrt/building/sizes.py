@@ -3,14 +3,12 @@
 import math
 from contextlib import suppress
 
-import numpy as np
-import onnx
 import onnx_graphsurgeon as gs
 
 from detrt.errors import InputError
 from detrt.graph.analysis.multiply_adds import multiply_adds
 from detrt.graph.network import Network
-from detrt.graph.nodes import is_constant, with_subgraphs
+from detrt.graph.nodes import is_constant, numpy_type, with_subgraphs
 from detrt.graph.report import GraphSize
 
 
@@ -26,7 +24,4 @@ def count_size(network: Network) -> GraphSize:
 
 def _bytes(constant: gs.Constant) -> int:
     """The values are not read, since that would load them."""
-    dtype = constant.dtype
-    if isinstance(dtype, int):  # onnx-graphsurgeon keeps ONNX's code for a type that NumPy lacks.
-        dtype = onnx.helper.tensor_dtype_to_np_dtype(dtype)
-    return int(math.prod(constant.shape) * np.dtype(dtype).itemsize)
+    return int(math.prod(constant.shape) * numpy_type(constant.dtype).itemsize)

@@ -23,7 +23,7 @@ from detrt.graph.conversion import export_graph, import_graph
 from detrt.graph.editor import Editor
 from detrt.graph.file_version import mark_version
 from detrt.graph.functions import inline_functions
-from detrt.graph.nodes import is_quantized, with_subgraphs
+from detrt.graph.nodes import is_quantized, numpy_type, with_subgraphs
 from detrt.graph.operators import DOMAIN, is_attention
 from detrt.graph.report import Report
 from detrt.options import Numerics, Precision, SwapAttention
@@ -207,11 +207,8 @@ def _take(metadata: dict[str, str], key: str, kind: type[_Stored]) -> _Stored | 
 
 
 def _declared(tensor: gs.Tensor) -> TensorSpec:
-    dtype = tensor.dtype
-    if isinstance(dtype, int):  # onnx-graphsurgeon keeps ONNX's code for a type that NumPy lacks.
-        dtype = onnx.helper.tensor_dtype_to_np_dtype(dtype)
     shape = tuple(size if isinstance(size, int) and size > 0 else None for size in tensor.shape or ())
-    return TensorSpec("unknown" if dtype is None else np.dtype(dtype).name, shape)
+    return TensorSpec("unknown" if tensor.dtype is None else numpy_type(tensor.dtype).name, shape)
 
 
 def _check_inputs(inputs: dict[str, TensorSpec]) -> None:

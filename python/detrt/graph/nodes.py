@@ -1,7 +1,11 @@
 """The kinds of ONNX operator that the passes tell apart, and simple facts about one node or tensor."""
 
+from typing import Any
+
 import numpy as np
+import onnx
 import onnx_graphsurgeon as gs
+from numpy.typing import DTypeLike
 
 from detrt.graph.operators import DOMAIN
 
@@ -58,6 +62,11 @@ def producer(tensor: gs.Tensor) -> gs.Node | None:
 
 def comes_from(tensor: gs.Tensor, op: str) -> bool:
     return any(node.op == op for node in tensor.inputs)
+
+
+def numpy_type(dtype: DTypeLike | int) -> np.dtype[Any]:
+    """Convert a tensor's `dtype`, in which onnx-graphsurgeon keeps ONNX's code for a type that NumPy lacks."""
+    return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(dtype) if isinstance(dtype, int) else dtype)
 
 
 def is_constant(tensor: gs.Tensor) -> bool:

@@ -36,7 +36,7 @@ class VideoWriter:
             dst_colorspace=Colorspace.ITU709,
             dst_color_range=ColorRange.MPEG,
         )
-        self._last_tick = max(round(seconds / _TICK), self._last_tick + 1)  # A camera's clock may step back.
+        self._last_tick = max(round(seconds / _TICK), self._last_tick + 1)  # Two frames may not share a tick.
         frame.pts, frame.time_base = self._last_tick, _TICK
         self._container.mux(self._stream.encode(frame))
 
