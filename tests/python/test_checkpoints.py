@@ -14,6 +14,7 @@ from transformers import RTDetrConfig, RTDetrResNetConfig
 
 from detrt import InputError, ModelOptions
 from detrt.conventions import Preprocessing
+from detrt.model.attention import initial_offsets
 from detrt.model.detector import RTDETR
 from detrt.model.head import HeadConfig, make_anchors
 from detrt.model.names import spellings
@@ -121,6 +122,8 @@ def test_v2_gives_its_heads_points_and_size_and_prefers_the_average(tmp_path):
 def test_v1_states_what_it_assumes_and_takes_options(usual_model, tmp_path):
     model = usual_model
     weights = {k: v for k, v in upstream_weights(model, -1).items() if "num_points_scale" not in k}
+    assert_same_model(load(saved(weights, tmp_path)), model)
+    weights["decoder.decoder.layers.0.cross_attn.sampling_offsets.bias"] = torch.zeros(96)
     torch.save({"model": weights, "ema": None}, tmp_path / "v1.pth")
     assert load(tmp_path / "v1.pth").assumed == [
         "--encoder-heads 8",
@@ -129,9 +132,44 @@ def test_v1_states_what_it_assumes_and_takes_options(usual_model, tmp_path):
         "--eval-idx 1",
         "--size 640x640",
     ]
-    assert_same_model(load(tmp_path / "v1.pth", heads=4), model)
+    assert load(tmp_path / "v1.pth", heads=4).model.decoder.config.nhead == 4
     with pytest.raises(InputError, match="do not divide into 5 heads"):
         load(tmp_path / "v1.pth", heads=5)
+
+
+@pytest.mark.parametrize("heads", [2, 4, 8, 16])
+def test_v1_shows_its_heads_in_the_offsets_that_training_started_from(usual_model, tmp_path, heads):
+    weights = {k: v for k, v in upstream_weights(usual_model, -1).items() if "num_points_scale" not in k}
+    start = initial_offsets(heads, [16 // heads] * 3)
+    drift = 0.3 * start.std() * torch.randn(len(start), generator=torch.Generator().manual_seed(0))
+    weights["decoder.decoder.layers.0.cross_attn.sampling_offsets.bias"] = start + drift
+    checkpoint = load(saved({"model": weights}, tmp_path))
+    assert checkpoint.model.decoder.config.nhead == heads
+    assert not any(line.startswith("--heads") for line in checkpoint.assumed)
+
+
+@pytest.mark.parametrize(
+    ("path", "trained", "sampling"),
+    [
+        ("rtdetrv2_r18vd_dsp_3x_coco.pth", (), "discrete"),
+        ("rtdetrv2_r18vd_dsp_3x_coco/last.pth", (), "discrete"),
+        ("last.pth", ("attention_weights",), "discrete"),
+        ("from_dsp/last.pth", ("attention_weights", "sampling_offsets"), "default"),
+        ("roadspeed.pth", (), "default"),
+    ],
+)
+def test_discrete_sampling_shows_in_the_optimizer_or_the_name(usual_model, tmp_path, path, trained, sampling):
+    weights = upstream_weights(usual_model, 0)
+    content = {"model": weights}
+    if trained:
+        parameters = [weights[f"decoder.decoder.layers.0.cross_attn.{name}.weight"].clone() for name in trained]
+        for parameter in parameters:
+            parameter.grad = torch.ones_like(parameter)
+        (optimizer := torch.optim.AdamW(parameters)).step()
+        content["optimizer"] = optimizer.state_dict()
+    (tmp_path / path).parent.mkdir(exist_ok=True)
+    assert load(saved(content, tmp_path, path)).model.decoder.config.cross_attn_method == sampling
+    assert load(tmp_path / path, sampling="default").model.decoder.config.cross_attn_method == "default"
 
 
 def saved(content, tmp_path, name="last.ckpt"):

@@ -55,6 +55,14 @@ def _sample_nearest(maps: Tensor, locations: Tensor) -> Tensor:
     return maps.flatten(2).gather(2, tokens).reshape(-1, channels, *(int(n) for n in x.shape[1:]))
 
 
+def initial_offsets(heads: int, points: Sequence[int]) -> Tensor:
+    """Return the offsets' bias before training. Each head looks along its own ray, with its points one step apart."""
+    angles = torch.arange(heads) * (2 * math.pi / heads)
+    rays = functional.normalize(torch.stack([angles.cos(), angles.sin()], dim=-1), p=math.inf, dim=-1)
+    steps = torch.tensor([step + 1 for count in points for step in range(count)])
+    return (rays[:, None] * steps[:, None]).flatten()
+
+
 class MSDeformableAttention(nn.Module):
     """Each query attends to a few learned points around its reference, on every level."""
 
@@ -89,11 +97,7 @@ class MSDeformableAttention(nn.Module):
 
     @torch.no_grad()
     def _reset_parameters(self) -> None:
-        """Each head starts by looking along its own ray, with its points one step apart."""
-        angles = torch.arange(self.num_heads) * (2 * math.pi / self.num_heads)
-        rays = functional.normalize(torch.stack([angles.cos(), angles.sin()], dim=-1), p=math.inf, dim=-1)
-        steps = torch.tensor([step + 1 for count in self.points for step in range(count)])
-        self.sampling_offsets.bias.copy_((rays[:, None] * steps[:, None]).flatten())
+        self.sampling_offsets.bias.copy_(initial_offsets(self.num_heads, self.points))
         for parameter in (self.sampling_offsets.weight, *self.attention_weights.parameters()):
             parameter.zero_()
         for projection in (self.value_proj, self.output_proj):

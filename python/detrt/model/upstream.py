@@ -12,6 +12,7 @@ from detrt.model.checkpoint import DEFAULT_SIZE, Checkpoint, own_checkpoint, wit
 from detrt.model.detector import RTDETR
 from detrt.model.head import HeadConfig
 from detrt.model.names import copy_weights
+from detrt.model.upstream_clues import find_heads, find_sampling
 from detrt.model.upstream_weights import FIRST_LAYER, UpstreamWeights
 from detrt.options import ModelOptions
 from detrt.shapes import format_shape
@@ -110,9 +111,10 @@ def _head_config(
         while sum(points) < len(scales):
             points.append(max(round(1 / scales[sum(points)].item()), 1))
     else:
-        heads = options.heads or _USUAL.nhead
+        known_heads = options.heads or find_heads(weights, levels)
+        heads = known_heads or _USUAL.nhead
         points = [all_points // (heads * levels)] * levels
-        assumed += [] if options.heads else [f"--heads {heads}"]
+        assumed += [] if known_heads else [f"--heads {heads}"]
     if heads * sum(points) != all_points:
         raise ValueError(f"{all_points} points do not divide into {heads} heads and {levels} levels: set --heads")
 
@@ -124,7 +126,8 @@ def _head_config(
     eval_idx = 2 if is_r50_m else layers - 1
     assumed += [] if learned or options.queries else [f"--queries {queries}"]
     assumed += [] if options.eval_idx is not None else [f"--eval-idx {eval_idx}"]
-    assumed += [] if scales is None or options.sampling else ["--sampling default"]
+    sampling = "default" if scales is None else find_sampling(weights)  # Only v2 can sample discretely.
+    assumed += [] if sampling or options.sampling else ["--sampling default"]
     classes = weights.side("decoder.dec_score_head.0.weight")
     head = HeadConfig(
         num_classes=classes,
@@ -136,6 +139,7 @@ def _head_config(
         num_layers=layers,
         dim_feedforward=weights.side(FIRST_LAYER + "linear1.weight"),
         eval_idx=eval_idx,
+        cross_attn_method=sampling or "default",
         learn_query_content=learned,
         agnostic_selection=weights.side("decoder.enc_score_head.weight") != classes,
         num_denoising=_USUAL.num_denoising if "decoder.denoising_class_embed.weight" in weights.tensors else 0,

@@ -50,6 +50,11 @@ class UpstreamWeights:
         date = content.get("date")
         self.date = date if isinstance(date, str) else None
         """Upstream's trainer stores when it saved the file, in ISO format."""
+        self._optimized_shapes = {tensor.shape for _, tensor in _tensors(_optimizer_states(content), "", set())}
+
+    def was_trained(self, name: str) -> bool:
+        """Tell whether the file has an optimizer with state for a weight of this one's shape. It stores no names."""
+        return name in self.tensors and self.tensors[name].shape in self._optimized_shapes
 
     def side(self, name: str, axis: int = 0) -> int:
         if name not in self.tensors:
@@ -71,6 +76,13 @@ def _tensors(stored: Any, name: str, seen: set[int], depth: int = 0) -> Iterator
         for key, value in stored.items():
             if isinstance(key, str):
                 yield from _tensors(value, f"{name}.{key}" if name else key, seen, depth + 1)
+
+
+def _optimizer_states(content: Mapping[str, Any]) -> dict[str, Any]:
+    """Return what upstream's trainer stored for each weight that its optimizer has changed."""
+    optimizer = content.get("optimizer")
+    states = optimizer.get("state") if isinstance(optimizer, Mapping) else None
+    return {str(number): state for number, state in states.items()} if isinstance(states, Mapping) else {}
 
 
 def _choose_model(everything: Mapping[str, Tensor], path: Path) -> dict[str, Tensor]:
