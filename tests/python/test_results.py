@@ -8,6 +8,10 @@ from PIL import Image, ImageDraw
 
 import detrt
 from detrt.detection.masks import run_lengths
+from detrt.graph.passes.processing.forms import add_processing
+from detrt.parity.graph_runner import graph_function
+from detrt.progress import silent
+from detrt.sources.original import open_original
 
 WIDE = Image.new("RGB", (480, 224), (30, 40, 90))
 ImageDraw.Draw(WIDE).ellipse([60, 50, 180, 170], fill="yellow")
@@ -51,6 +55,25 @@ def test_masks_lie_on_their_objects_with_and_without_frames(demo_onnx, tmp_path,
         assert_masks_fill_their_boxes(boxes, image.size)
     check = detrt.check_parity(model, framed, detrt.ParityOptions(model=options, check=detrt.CheckOptions(samples=2)))
     assert (check.passed, "masks" in check.outputs) == (True, True), check.failures
+
+
+def test_an_end_to_end_graph_keeps_every_other_output(demo_onnx, tmp_path):
+    model = onnx.load(with_masks(demo_onnx, tmp_path / "a.onnx", "Identity"))
+    tail = onnx.parser.parse_graph(
+        """tail () => (float[batch,50,4] keypoints, float[batch,4] scores) {
+        keypoints = Identity (pred_boxes) scores = ReduceMax <axes = [1], keepdims = 0> (pred_boxes) }"""
+    )
+    model.graph.node.extend(tail.node)
+    model.graph.output.extend(tail.output)
+    onnx.save(model, tmp_path / "a.onnx")
+    network = open_original(tmp_path / "a.onnx", detrt.ModelOptions(), {}, silent).network()
+    add_processing(network, silent)
+    pixels = np.asarray(WIDE.resize((160, 160))).transpose(2, 0, 1)[None]
+    outputs = graph_function(network)({"images": pixels, "orig_target_sizes": np.ones((1, 2), np.int64)})
+    assert list(outputs) == ["labels", "boxes", "scores", "masks", "keypoints", "model_scores"]
+    assert (outputs["masks"].shape, outputs["model_scores"].shape) == ((1, 50, 40, 40), (1, 4))
+    centres = (outputs["boxes"][..., :2] + outputs["boxes"][..., 2:]) / 2
+    assert np.abs(outputs["keypoints"][..., :2] - centres).max() < 1e-5
 
 
 def test_masks_are_written_as_cocos_run_lengths_and_are_drawn(command, demo_onnx):

@@ -1,14 +1,13 @@
 """Nodes that turn a detector's outputs into its best labels, boxes and scores, as `detection.boxes` does."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_graphsurgeon as gs
 
 from detrt.conventions import Conventions, Signature
-from detrt.detection.masks import find_masks
 from detrt.detection.signatures import background_label, column_slices
 from detrt.errors import InputError
 from detrt.graph.editor import Editor
@@ -30,8 +29,8 @@ class Best(NamedTuple):
 class Decoder:
     """It reads the shapes that it needs when it is made, which must be before the network is edited."""
 
-    def __init__(self, network: Network, purpose: str, *, keeps_masks: bool = False) -> None:
-        """Messages name the `purpose`."""
+    def __init__(self, network: Network, purpose: str, *, keeps_others: bool = True) -> None:
+        """Messages name the `purpose`. The others are outputs that hold no boxes, scores or labels, such as masks."""
         self.signature = signature = network.signature
         self._conventions = network.conventions or Conventions()
         if any(node.op == "NonMaxSuppression" for node in network.graph.nodes):
@@ -43,10 +42,11 @@ class Decoder:
         self._queries = rows // smallest_batch(network.inputs)
         self._outputs = {role: tensors[name] for role, name in names.items()}
         self._widths = {role: math.prod(shapes[name]) // rows for role, name in names.items()}
-        masks = find_masks(shapes, signature) if keeps_masks else None
-        self._masks = (tensors[masks], shapes[masks][2:]) if masks else None
-        if others := [name for name in tensors if name not in (*signature.roles().values(), masks)]:
+        others = [name for name in tensors if name not in signature.roles().values()]
+        if others and not keeps_others:
             network.report.count(f"outputs left out by {purpose} ({', '.join(others)})", len(others))
+        self._others = [(tensors[name], shapes[name]) for name in others if keeps_others]
+        self._box_rows = shapes[signature.rows or signature.boxes or ""][:-1]
 
     def add_to(self, editor: Editor) -> Best:
         signature, widths = self.signature, dict(self._widths)
@@ -69,21 +69,24 @@ class Decoder:
         return best._replace(boxes=boxes)
 
     def set_outputs(self, editor: Editor, best: Best, names: Signature, batch: int | str) -> None:
-        """Make the detections the graph's outputs. The masks, if they are kept, keep their name."""
-        shaped: dict[str | None, tuple[gs.Tensor, tuple[int, ...]]] = {
-            names.labels: (best.labels, ()),
-            names.boxes: (best.boxes, (4,)),
-            names.scores: (best.scores, ()),
+        """Make the detections the graph's outputs. Another output with a row for each query gets their order."""
+        shaped: dict[str | None, tuple[gs.Tensor, Sequence[int | str]]] = {
+            names.labels: (best.labels, (batch, self._queries)),
+            names.boxes: (best.boxes, (batch, self._queries, 4)),
+            names.scores: (best.scores, (batch, self._queries)),
         }
-        if self._masks:
-            masks, size = self._masks
-            rows = editor.reshape(best.queries, (0, 0, 1))
-            shaped[masks.name] = editor.add("GatherND", [masks, rows], batch_dims=1), size
+        for tensor, shape in self._others:
+            name = f"model_{tensor.name}" if tensor.name in shaped else tensor.name
+            if len(self._box_rows) == 2 and shape[:2] == self._box_rows:
+                rows = editor.reshape(best.queries, (0, 0, 1))
+                shaped[name] = editor.add("GatherND", [tensor, rows], batch_dims=1), (batch, *shape[1:])
+            else:
+                shaped[name] = tensor, tensor.shape
         for tensor in editor.graph.tensors().values():
             if tensor.name in shaped:
                 tensor.name = editor.name(tensor.name)
-        for name, (tensor, more) in shaped.items():
-            tensor.name, tensor.shape = name, [batch, self._queries, *more]
+        for output, (tensor, sides) in shaped.items():
+            tensor.name, tensor.shape = output, sides
         editor.graph.outputs = [tensor for tensor, _ in shaped.values()]
 
 

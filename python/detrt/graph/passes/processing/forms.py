@@ -56,7 +56,7 @@ def add_processing(network: Network, _progress: Progress) -> None:
 def take_frames(network: Network, _progress: Progress, frames: Frames) -> None:
     """Take a camera's uint8 frames `[B, H, W, 3]` as the only input, and give boxes in the frame's pixels."""
     conventions = network.conventions or Conventions()
-    preprocessing, decoder = conventions.preprocessing, Decoder(network, "--frames", keeps_masks=True)
+    preprocessing, decoder = conventions.preprocessing, Decoder(network, "--frames")
     image, layout = _image_input(network, "--frames")
     placement, others = Feeder(network.inputs, preprocessing).other_inputs(frames.size[::-1])
     covered = fitted_size(frames.size[::-1], layout.fixed_size, preprocessing)[::-1]
@@ -85,7 +85,7 @@ def take_frames(network: Network, _progress: Progress, frames: Frames) -> None:
 def suit_deepstream(network: Network, _progress: Progress) -> None:
     """Take resized float pixels `[B, C, H, W]` from 0 to 255 as the only input, and give what its parser reads."""
     conventions = network.conventions or Conventions()
-    preprocessing, decoder = conventions.preprocessing, Decoder(network, "DeepStream")
+    preprocessing, decoder = conventions.preprocessing, Decoder(network, "DeepStream", keeps_others=False)
     image, layout = _image_input(network, "DeepStream")
     require_deepstream_resize(preprocessing, network.inputs)
     size = layout.fixed_size
