@@ -94,8 +94,10 @@ def _with_family_defaults(conventions: Conventions, family: str | None, network:
         defaults.pop("antialias", None)
     unstated = [name for name in SETTINGS if name not in conventions.origins]
     unknown = [name for name in SCALING if name not in defaults]
-    if family == "ultralytics" and conventions.signature and conventions.signature.frame != (1, 1):
-        unknown.append("resize")  # Boxes in pixels are YOLO's, which is padded on both sides.
+    # Boxes in pixels are YOLO's, which is padded on both sides.
+    is_yolo = family == "ultralytics" and conventions.signature and conventions.signature.frame != (1, 1)
+    if is_yolo or family in (None, "rows"):
+        unknown.append("resize")
     defaults = {name: value for name, value in defaults.items() if name not in conventions.origins}
     conventions = conventions.with_values("family default", **defaults).with_origin("family default", unstated)
     return conventions.with_origin("unknown", (name for name in unknown if name in unstated))
