@@ -1,13 +1,12 @@
-"""The base of detrt's Polygraphy runners, and running one through Polygraphy's comparator."""
+"""The base of detrt's Polygraphy runners."""
 
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 from polygraphy.backend.base import BaseRunner
 from polygraphy.common import TensorMetadata
-from polygraphy.comparator import Comparator
 from polygraphy.logger import G_LOGGER
 
 from detrt.tensors import Arrays, TensorSpec
@@ -63,6 +62,7 @@ def quiet_polygraphy() -> Iterator[None]:
 
 def run_batches(runner: Runner, feeds: Iterable[Arrays]) -> Generator[Arrays, None, None]:
     """Yield the outputs for each batch as it is run. The caller keeps Polygraphy quiet, and closes the iterator."""
-    with closing(Comparator.run([runner], feeds, streaming=True)) as iterations:
-        for iteration in iterations:
-            yield dict(iteration[runner.name][0].items())
+    # Polygraphy's comparator and its check of the inputs import torch wherever that is installed, which takes seconds.
+    with runner:
+        for feed in feeds:
+            yield dict(runner.infer(feed, check_inputs=False))
