@@ -27,7 +27,8 @@ from transformers import RTDetrImageProcessor
 from detrt.conventions import ChannelOrder, Conventions, Frames, InGraph, Preprocessing, Signature
 from detrt.detection.backend import Backend
 from detrt.detection.images import find_images, read_image
-from detrt.detection.pipeline import Pipeline, Reading
+from detrt.detection.intake import Reading
+from detrt.detection.pipeline import Pipeline
 from detrt.requirements import is_installed
 from detrt.tensors import Arrays, TensorSpec
 

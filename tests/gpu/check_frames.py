@@ -13,7 +13,8 @@ import torch
 from cuda.bindings import driver
 
 from detrt.conventions import Conventions, Frames, InGraph, Preprocessing, Signature
-from detrt.detection.pipeline import Pipeline, Reading
+from detrt.detection.intake import Reading
+from detrt.detection.pipeline import Pipeline
 from detrt.engine import cuda
 from detrt.engine.backend import session_backend
 from detrt.engine.session import Session

@@ -19,9 +19,9 @@ from benchmarks.attention.results import Case, Entry, Results
 from benchmarks.attention.shapes import SHAPES, Shape
 from benchmarks.attention.targets import evaluate_targets
 from benchmarks.attention.timing import RehearsalTimer
+from benchmarks.scenes import annotated_scenes
 from conftest import ROOT
 from native import built_library
-from scenes import annotated_scenes
 
 ONE_CASE = ["--shape", "rtdetr-640", "--batch", "2", "--dtype", "fp16", "--pattern", "clustered"]
 EXTRA_CONTENDERS = """

@@ -8,11 +8,11 @@ import pytest
 from onnxruntime import quantization
 
 import detrt
+from benchmarks.scenes import annotated_scenes
 from detrt.engine import manifest
 from detrt.engine.rebuild import rebuild_command
 from faults import change_output, with_fault, with_outputs
 from models import pictures
-from scenes import annotated_scenes
 
 needs_builder = pytest.mark.skipif(find_spec("tensorrt_rtx") is None, reason="needs tensorrt-rtx")
 

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 
+from benchmarks.scenes import annotated_scenes
 from detrt import InputError
 from detrt.conventions import Conventions
 from detrt.detection.annotations import Truth
@@ -13,7 +14,6 @@ from detrt.detection.class_names import fit_class_names, read_class_names
 from detrt.detection.evaluation import open_dataset
 from detrt.detection.signatures import FAMILIES
 from detrt.progress import silent
-from scenes import annotated_scenes
 
 RFDETR = FAMILIES["rfdetr"]
 NAMES = ("no", "007", "traffic light")

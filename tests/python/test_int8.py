@@ -12,11 +12,11 @@ import pytest
 from PIL import Image
 
 import detrt
+from benchmarks.scenes import annotated_scenes
 from detrt.graph.compile import read_network
 from detrt.graph.passes.preparation import fix_batch
 from detrt.parity import budget, views
 from detrt.parity.image_split import LEAST_IMAGES, split_images
-from scenes import annotated_scenes
 
 INT8 = ("--precision", "int8")
 

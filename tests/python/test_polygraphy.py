@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 import detrt
+from benchmarks.scenes import annotated_scenes
 from faults import swap_levels, with_fault
 from manual import commands_under
-from scenes import annotated_scenes
 
 
 @pytest.fixture(scope="module")

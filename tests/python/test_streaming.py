@@ -13,7 +13,8 @@ from detrt import InputError
 from detrt.conventions import Conventions, Frames, InGraph, Preprocessing, Signature
 from detrt.detection.backend import Backend
 from detrt.detection.counting import counted
-from detrt.detection.pipeline import Pipeline, Reading
+from detrt.detection.intake import Reading
+from detrt.detection.pipeline import Pipeline
 from detrt.tensors import TensorSpec
 
 INPUTS = {"images": TensorSpec("uint8", (None, 8, 8, 3))}
@@ -115,7 +116,7 @@ def test_a_thread_that_was_interrupted_with_the_lock_can_still_close(model):
     closed = []
 
     def interrupted():
-        with model.pipeline._lock:
+        with model.pipeline._model.lock:
             closed.append(model.pipeline.close())
 
     (thread := threading.Thread(target=interrupted, daemon=True)).start()

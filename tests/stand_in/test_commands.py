@@ -16,6 +16,7 @@ import onnx
 import pytest
 
 import detrt
+from benchmarks.scenes import annotated_scenes
 from detrt import DetectOptions, Detector, RunOptions
 from detrt.conventions import Conventions, Frames
 from detrt.detection.resizing import preprocess
@@ -29,7 +30,6 @@ from detrt.progress import silent
 from detrt.tensors import TensorSpec
 from stand_in import cpu_work, driver
 from tests.python.kernel_in_model import run_on_gpu, with_kernel
-from tests.python.scenes import annotated_scenes
 
 SCENES = [draw_scene(np.random.default_rng(seed)).image for seed in range(6)]
 FEW_SAMPLES = detrt.CheckOptions(samples=2)

@@ -9,7 +9,8 @@ import pytest
 
 from detrt import InputError
 from detrt.conventions import Conventions, Frames, InGraph, Preprocessing, Signature
-from detrt.detection.pipeline import Pipeline, Reading
+from detrt.detection.intake import Reading
+from detrt.detection.pipeline import Pipeline
 from detrt.shapes import BatchRange
 from detrt.tensors import TensorSpec
 from stand_in import driver

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from benchmarks.scenes import annotated_scenes
 from detrt.cli.main import cli
 from detrt.detection.images import read_image
 from detrt.model.transformers_folder import DEMO
-from tests.python.scenes import annotated_scenes
 from tests.python.videos import write_video
 
 GUIDES = sorted((Path(__file__).parents[2] / "docs/guides").glob("*.md"))

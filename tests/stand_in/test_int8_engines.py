@@ -7,13 +7,13 @@ import onnx
 import pytest
 
 import detrt
+from benchmarks.scenes import annotated_scenes
 from detrt.cli.commands import build as build_command
 from detrt.cli.commands import compare as compare_command
 from detrt.cli.layout import Layout
 from detrt.engine import manifest
 from detrt.engine.manifest import Int8Speed
 from stand_in import cpu_work
-from tests.python.scenes import annotated_scenes
 
 BRIEFLY = detrt.TimingOptions(warm_up=0, duration=1e-9)
 

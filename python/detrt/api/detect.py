@@ -12,8 +12,8 @@ from PIL import Image
 from detrt.conventions import ChannelOrder
 from detrt.detection.boxes import Boxes
 from detrt.detection.counting import counted
-from detrt.detection.intake import Images, Item, count_pictures, list_sources
-from detrt.detection.pipeline import Pipeline, Reading
+from detrt.detection.intake import Images, Item, Reading, count_pictures, list_sources
+from detrt.detection.pipeline import Pipeline
 from detrt.detection.saving import Saver
 from detrt.detection.video.names import as_video
 from detrt.errors import InputError, out_of_memory_is_named

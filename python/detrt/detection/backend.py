@@ -1,7 +1,7 @@
 """What a pipeline needs from the runtime that runs its model."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from numpy.typing import NDArray
@@ -38,6 +38,10 @@ class Backend:
     """Runs the model on the leading rows of arrays from `allocate`. The next call may overwrite the results."""
     close: Callable[[], None]
     gpu: GpuAccess | None = None
+
+    def borrowed(self) -> "Backend":
+        """Return the same backend for a user that must not close it."""
+        return replace(self, close=lambda: None)
 
     @classmethod
     def on_cpu(

@@ -13,7 +13,7 @@ from detrt.detection.channel_order import copy_frame
 from detrt.detection.feeding import Placement
 from detrt.detection.filters import Taps, filter_matrix, strongest_taps
 from detrt.detection.quick_resize import quick_resize
-from detrt.detection.resizing import apply_taps, fitted_size
+from detrt.detection.resizing import apply_taps, fitted_size, pixels_of
 from detrt.device_array import DeviceArray
 
 _SHARPENING_TAPS = 7
@@ -66,7 +66,7 @@ class FrameFeeder:
     def fill(self, arrays: Mapping[str, NDArray[Any]], row: int, image: Image.Image) -> Placement:
         target, order = arrays[self._name][row], self._frames.channels.upper()
         if image.size == self._frames.size[::-1]:
-            target[...] = np.frombuffer(image.tobytes("raw", order), np.uint8).reshape(target.shape)
+            target[...] = pixels_of(image, order)
             return self.placement
         # A frame may have fewer rows or columns than the model's input. The picture then gets no more than that.
         height, width = map(min, self._covered, self._frames.size)
@@ -74,8 +74,7 @@ class FrameFeeder:
         size = np.rint(shares * (width, height)).clip(min=1).astype(int).tolist()
         picture = Image.new("RGB", (width, height))
         picture.paste(quick_resize(image, (size[0], size[1]), self._own))
-        pixels = np.frombuffer(picture.tobytes("raw", order), np.uint8).reshape(height, width, 3)
-        target[...] = enlarge(apply_taps(pixels, *self._sharpening), self._frames.size)
+        target[...] = enlarge(apply_taps(pixels_of(picture, order), *self._sharpening), self._frames.size)
         return self._placement((image.width * width / size[0], image.height * height / size[1]), image.size)
 
     def _placement(self, extent: tuple[float, float], image_size: tuple[int, int]) -> Placement:

@@ -6,7 +6,7 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from itertools import chain, count, groupby, islice
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, get_args
 
 import numpy as np
 from PIL import Image
@@ -37,6 +37,22 @@ Images = Item | Iterable["Images"]
 _MOST_FRAMES_APART = 10
 _LEAST_CAPACITY = 2
 """Two frames may arrive together from a source that the engine keeps up with."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How one call reads its images."""
+
+    channels: ChannelOrder = "rgb"
+    """This is the order of the colours in arrays."""
+    is_live: bool = False
+    """Whether an iterator's frames may be dropped."""
+    fills_batches: bool = False
+    """Whether an iterator is read in the caller's thread, which then waits for full batches."""
+
+    def __post_init__(self) -> None:
+        if self.channels not in get_args(ChannelOrder):
+            raise InputError(f"channels must be 'rgb' or 'bgr', not {self.channels!r}")
 
 
 class Supply(Protocol):
@@ -108,24 +124,21 @@ class Intake:
     """This is called in the thread that got the array, since libraries keep a current stream for each thread."""
     video_channels: ChannelOrder
     """Videos are decoded into this order, which the model takes with the least work."""
-    channels: ChannelOrder = "rgb"
-    """This is the order in the user's arrays."""
-    is_live: bool = False
-    """Whether frames of the user's iterator may be dropped."""
+    reading: Reading
     _numbers: Iterator[int] = field(default_factory=count)
 
-    def supplies(self, images: Images, *, fills_batches: bool) -> Generator[Supply, None, None]:
-        """Yield the supplies to empty, one after another. With `fills_batches`, an iterator is waited for."""
-        if fills_batches or not _may_block(images):
+    def supplies(self, images: Images) -> Generator[Supply, None, None]:
+        """Yield the supplies to empty, one after another."""
+        if self.reading.fills_batches or not _may_block(images):
             yield from self._listed(images)
             return
         sources = list_sources(images)
         first = list(islice(sources, 1))
-        if not self.is_live and any(map(is_gpu_array, first)):
+        if not self.reading.is_live and any(map(is_gpu_array, first)):
             # Each is done before the next is asked for, so its producer may then write over it.
             yield from (_AtHand(self._pictures([source])) for source in chain(first, sources))
         else:
-            yield from self._in_threads([self._pictures(chain(first, sources), self.is_live)])
+            yield from self._in_threads([self._pictures(chain(first, sources), self.reading.is_live)])
 
     def _listed(self, images: Images) -> Iterator[Supply]:
         """Cameras and streams have no end, so they come last and all at once."""
@@ -162,7 +175,7 @@ class Intake:
                 )
 
     def _images_of(self, source: Item) -> list[Source | DeviceArray]:
-        is_bgr = self.channels == "bgr"
+        is_bgr = self.reading.channels == "bgr"
         if isinstance(source, np.ndarray):
             return [bgr_as_rgb(source) if is_bgr else source]
         if isinstance(source, str | os.PathLike | Image.Image):

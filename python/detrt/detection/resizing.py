@@ -48,6 +48,11 @@ def resize(image: Image.Image, size: tuple[int, int], preprocessing: Preprocessi
     return Image.fromarray(apply_taps(np.asarray(image), down, across))
 
 
+def pixels_of(image: Image.Image, bands: str) -> NDArray[np.uint8]:
+    """Return `[height, width, bands]`. Pillow picks out and orders the `bands`, such as "BGR", as it copies them."""
+    return np.frombuffer(image.tobytes("raw", bands), np.uint8).reshape(image.height, image.width, -1)
+
+
 def apply_taps(pixels: NDArray[np.uint8], down: Taps, across: Taps) -> NDArray[np.uint8]:
     """Filter `[height, width, 3]` down its columns and then across its rows, in floats, and round once."""
     height, width, pixels = down.indices.shape[1], across.indices.shape[1], pixels.reshape(len(pixels), -1)
@@ -85,7 +90,7 @@ def write_planes(planes: NDArray[Any], image: Image.Image, preprocessing: Prepro
     for plane, band, mean, std in zip(
         planes[:, :height, :width], bands, *mean_and_std(preprocessing, len(planes)), strict=True
     ):
-        pixels = np.frombuffer(image.tobytes("raw", band), np.uint8).reshape(height, width)
+        pixels = pixels_of(image, band)[..., 0]
         if planes.dtype.kind != "f":
             plane[...] = pixels
         elif (mean, std) == (0, 1):

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
@@ -80,7 +79,7 @@ def _is_clearly_ahead(leader: NDArray[np.float64], rival: NDArray[np.float64]) -
 def best_scores(backend: Backend, conventions: Conventions, scaling: Scaling, images: Sequence[Source]) -> list[float]:
     """Return the mean of each image's best scores. An image that cannot be read scores 0 under every scaling."""
     tried = conventions.with_values("unknown", **SCALINGS[scaling])
-    with closing(Pipeline(replace(backend, close=lambda: None), tried)) as pipeline:
+    with closing(Pipeline(backend.borrowed(), tried)) as pipeline:
         try:
             return [float(boxes.confidence[:_BEST_SCORES].sum()) / _BEST_SCORES for boxes in pipeline.detect(images, 0)]
         except InputError:  # Pixels that are far too large can overflow FP16, and some outputs hold no detections.

@@ -2,11 +2,11 @@
 
 import time
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from itertools import chain, cycle, islice
 from typing import Any
 
-from detrt.detection.pipeline import Pipeline, Reading
+from detrt.detection.intake import Reading
+from detrt.detection.pipeline import Pipeline
 from detrt.engine.backend import session_backend
 from detrt.engine.session import Session
 from detrt.errors import InputError
@@ -23,7 +23,7 @@ class FrameTimer:
 
     def __init__(self, session: Session[Any], footage: Footage, batch: int) -> None:
         backend = session_backend(session, "the engine", session.work.inputs, BatchRange(batch, batch, batch))
-        self._pipeline = Pipeline(replace(backend, close=lambda: None), footage.conventions)
+        self._pipeline = Pipeline(backend.borrowed(), footage.conventions)
         self._batch, self._arrays = batch, cycle(footage.arrays)
         # A partial batch would run at another batch size than the one that is being timed.
         self._reading = Reading(footage.frames.channels, fills_batches=True)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from detrt.conventions import Conventions, Frames
 from detrt.detection.counting import spread
 from detrt.detection.images import find_images, read_image
+from detrt.detection.resizing import pixels_of
 from detrt.detection.scenes import draw_scene
 from detrt.options import CheckOptions
 from detrt.parity.sampling import DEFAULT_COUNT, make_samples
@@ -50,8 +51,8 @@ def make_footage(
         pictures = (read_image(file, bits=conventions.preprocessing.bits) for file in files)
     else:
         pictures = (draw_scene(np.random.default_rng(seed), textured=True).image for seed in range(_FRAME_COUNT))
-    pixels = (picture.resize(frames.size[::-1]).tobytes("raw", frames.channels.upper()) for picture in pictures)
-    return Footage(frames, [np.frombuffer(raw, np.uint8).reshape(*frames.size, 3) for raw in pixels], conventions)
+    arrays = [pixels_of(picture.resize(frames.size[::-1]), frames.channels.upper()) for picture in pictures]
+    return Footage(frames, arrays, conventions)
 
 
 def sample_inputs(

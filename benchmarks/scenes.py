@@ -1,13 +1,14 @@
 """Generated pictures for the demo, with their annotations."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 
 from detrt.detection.scenes import CLASS_NAMES, draw_scene
 
 
-def annotated_scenes(folder, count):
+def annotated_scenes(folder: Path, count: int) -> Path:
     """Write the pictures into the folder, and return the path of their COCO annotations."""
     rng, images, objects = np.random.default_rng(2), [], []
     for number in range(count):
