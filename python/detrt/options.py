@@ -262,7 +262,8 @@ class CompareOptions:
 class TritonOptions:
     name: str | None = None
     """None is the engine's."""
-    version: _Positive = 1
+    version: _Positive | None = None
+    """None is 1, unless that would replace one of several versions."""
     instances: Annotated[int, Interval(gt=0, le=64)] | None = None
     """Triton loads this many copies of the model on each GPU. None keeps the configuration's, or is 1 in a new one."""
     queue_delay: Annotated[int, Interval(ge=0, le=60_000_000)] | None = None

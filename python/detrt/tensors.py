@@ -40,7 +40,7 @@ class TensorSpec:
 
 def smallest_batch(inputs: Mapping[str, TensorSpec]) -> int:
     """Return a model's fixed batch size, or 1 if its batch is dynamic."""
-    return next(iter(inputs.values())).at_batch(1)[0]
+    return inputs[batch_input(inputs)].at_batch(1)[0]
 
 
 def is_large(inputs: Mapping[str, TensorSpec]) -> bool:

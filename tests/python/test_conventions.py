@@ -44,7 +44,8 @@ def test_running_the_graph_shows_what_its_outputs_mean(export, kind):
     scaling, batch = "0-1" if kind in SEVERAL_SCALINGS else None, 1 if kind == "NMS" else 2
     pictures = [wide_picture().resize((320, 320)), wide_picture()]
     outputs = {"labels": "classes", "boxes": "boxes", "scores": "best"} if kind == "a softmax's labels" else None
-    _, boxes = detect(export(kind), pictures, batch, scaling=scaling, outputs=outputs)
+    resize = "stretch" if outputs or kind == "NMS" else None
+    _, boxes = detect(export(kind), pictures, batch, scaling=scaling, resize=resize, outputs=outputs)
     assert_finds_the_shapes(boxes, first_id=kind.endswith("background first"))
 
 
@@ -61,7 +62,9 @@ def test_mirroring_the_picture_tells_apart_layouts_that_look_alike(demo_onnx, tm
     after = f"""{DECODE} matrix = Constant <value = float[4,4] {{{matrix}}}> () laid_out = MatMul (pred_boxes, matrix)
         factors = Constant <value = float[4] {{{factors}}}> () places = Mul (laid_out, factors)"""
     model = wrapped(demo_onnx, tmp_path / "a.onnx", RANKED.replace("boxes", "places"), after)
-    (boxes,) = detect(model, scaling="0-1", outputs={"labels": "labels", "boxes": "places", "scores": "scores"})
+    (boxes,) = detect(
+        model, scaling="0-1", resize="stretch", outputs={"labels": "labels", "boxes": "places", "scores": "scores"}
+    )
     assert_finds_the_shapes(boxes)
 
 
@@ -112,7 +115,10 @@ def test_options_describe_outputs_that_show_nothing(demo_onnx, tmp_path):
     model = wrapped(demo_onnx, tmp_path / "odd.onnx", "float[N,50,6] odd", after)
     with pytest.raises(InputError, match="--box-frame"):
         detect(model, scaling="0-1")
-    assert_finds_the_shapes(detect(model, scaling="0-1", columns=("score", "box", "label"), box_frame=(320, 320))[0])
+    described = {"scaling": "0-1", "columns": ("score", "box", "label"), "box_frame": (320, 320)}
+    with pytest.raises(InputError, match="--resize stretch or pad"):
+        detect(model, **described)
+    assert_finds_the_shapes(detect(model, resize="stretch", **described)[0])
 
 
 def test_rfdetrs_metadata_gives_names_and_the_resize_filter(export):
@@ -124,6 +130,9 @@ def test_rfdetrs_metadata_gives_names_and_the_resize_filter(export):
     assert not detrt.inspect(model).conventions.preprocessing.antialias
     with pytest.raises(InputError, match="damaged or too new"):
         detect(export("rfdetr", {"rfdetr_inference": json.dumps(stated | {"schema_version": 2})}))
+    for means in ([], [0.5, 0.5]):
+        with pytest.raises(InputError, match="not one number, or one for each colour"):
+            detect(export("rfdetr", {"rfdetr_inference": json.dumps(stated | {"means": means})}))
 
 
 def test_paddles_settings_beside_the_file_are_read(export, tmp_path):
@@ -239,7 +248,9 @@ def test_a_swap_of_unknown_outputs_leaves_their_scores_to_be_measured(demo_onnx,
     after = with_background("0,0,0, 0,0,1") + "b = Identity (pred_boxes)"
     model = wrapped(demo_onnx, tmp_path / "odd.onnx", "float[N,50,4] logits, float[N,50,4] b", after)
     swapped = detrt.swap(model, tmp_path / "swapped.onnx").output
-    assert_finds_the_shapes(detect(swapped, scaling="0-1", outputs={"logits": "logits", "boxes": "b"})[0])
+    assert_finds_the_shapes(
+        detect(swapped, scaling="0-1", resize="stretch", outputs={"logits": "logits", "boxes": "b"})[0]
+    )
 
 
 def test_outputs_that_decide_nothing_are_not_read_into():

@@ -116,6 +116,14 @@ def contents():
     return {path: path.is_file() and path.read_bytes() for path in FOLDER.rglob("*")}
 
 
+def test_one_of_several_versions_is_replaced_only_by_its_number(add, command):
+    assert (add(1).status, add(2).status) == (0, 0)
+    before, other = contents(), described_as("detector.engine", attention_nodes=7)
+    result = command("triton", other, "-o", "models")
+    assert (result.status, "--version 3" in result.json["error"], contents()) == (2, True, before)
+    assert command("triton", other, "-o", "models", "--version", 1).status == 0
+
+
 @pytest.fixture
 def refusal(add):
     """Adds an engine that must be refused with nothing changed, and gives the error."""

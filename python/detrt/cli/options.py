@@ -25,6 +25,7 @@ from detrt.errors import InputError
 from detrt.options import (
     MAX_SAMPLES,
     BoxFrame,
+    BuildAttention,
     ClassMatch,
     Numerics,
     Options,
@@ -132,10 +133,10 @@ model = together(
     size,
     click.option("--queries", type=click.IntRange(1), help="For a checkpoint. [default: its own, or 300]"),
     click.option("--eval-idx", type=int, help="The decoder layer whose results are used."),
-    click.option("--heads", type=click.IntRange(1), help="The decoder's, for a v1 .pth, which does not store it."),
+    click.option("--heads", type=click.IntRange(1), help="The decoder's. [default: the checkpoint's, or 8]"),
     click.option("--encoder-heads", type=click.IntRange(1), help="For a .pth, which does not store it."),
     click.option("--encoder-levels", type=lambda text: text.split(","), metavar="N,...", help="For a .pth, from 0."),
-    click.option("--sampling", type=choice(Sampling), help="For a v2 .pth, which does not store it."),
+    click.option("--sampling", type=choice(Sampling), help="For a v2 .pth. [default: what the file shows]"),
     click.option("--positions", type=click.Choice(["current", "legacy"]), help="For a .pth that is not run square."),
     conventions,
 )
@@ -198,6 +199,23 @@ timing = together(
     click.option("--warm-up", "--warmUp", type=float, metavar="MS", help="Before each measurement. [default: 200]"),
     click.option("--duration", type=float, metavar="SECONDS", help="Of each measurement. [default: 3]"),
 )
+
+
+def build(usual_batch: str) -> Decorator:
+    """Return the options that `build` and `deepstream` share."""
+    return together(
+        precision("fp16"),
+        slim,
+        click.option("--attention", type=choice(BuildAttention), help="[default: auto, the plugin where it builds]"),
+        shapes("--opt-shapes", "--shapes", "--optShapes", help=f"As in images:4x3x640x640. [default: {usual_batch}]"),
+        shapes("--min-shapes", "--minShapes", help="The smallest batch."),
+        shapes("--max-shapes", "--maxShapes", help="The largest batch."),
+        check,
+        click.option("--reference", type=PATH, help="Check against the reference data of an earlier build."),
+        model,
+        click.option("--timing-cache", type=PATH, help="A folder. [default: in the user's cache folder]"),
+        tensorrt_root,
+    )
 
 
 def take(kind: type[Options], given: dict[str, Any]) -> Options:

@@ -19,13 +19,13 @@ from detrt.cli.layout import Layout, is_interactive
 from detrt.cli.pace import Pace, StepLog
 from detrt.errors import CrashError, DetrtError, MachineError, ParityError
 from detrt.progress import Notice, Progress, Step
+from detrt.urls import without_secrets
 
 if TYPE_CHECKING:
     from rich.console import Console
 
 Result = TypeVar("Result")
 
-_CREDENTIALS = re.compile(r"(?<=://)\S*@|(?<=:/)[^\s/]*:\S*@")
 _BEFORE_REBUILD_COMMAND = re.compile(r"(?<=:) (?=detrt \w+ .* --reference )")
 
 
@@ -105,7 +105,7 @@ def report_failure(error: BaseException, terminal: Terminal) -> tuple[str, int]:
     else:  # Left to Python it would exit with 1, which means that parity failed.
         traceback.print_exception(error)
         return f"detrt crashed: {error!r}", CrashError.exit_status
-    message = _CREDENTIALS.sub("", message)  # A camera's URL may have been given in the place of another argument.
+    message = without_secrets(message)  # A camera's URL may have been given in the place of another argument.
     terminal.show(error_blocks(message, "FAILED" if isinstance(error, ParityError) else "Error"), to_stderr=True)
     return message, status
 

@@ -3,30 +3,23 @@
 import hashlib
 import json
 import os
-import re
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
 from detrt.errors import InputError
-from detrt.files import MAX_SETTINGS_BYTES, check_file, free_backup_name, staged
+from detrt.files import free_backup_name, read_bytes, staged
+from detrt.urls import may_hold_secret
 
 CHECKSUMS = ".detrt-checksums.json"
 """This has the SHA-256 of each text file as detrt last wrote it, which shows whether it has been edited."""
-
-_SECRET = re.compile(rb"\b(?!file:)[a-z]+://\S*[@?=]", re.IGNORECASE)
-"""Cameras take their passwords before an @, in a query, or as parameters in the path."""
 
 
 def existing_bytes(path: Path) -> bytes | None:
     """Return what a file holds, or None if there is none. What could not be copied before it is replaced is refused."""
     if not os.path.exists(path):  # noqa: PTH110 (Path raises on long names)
         return None
-    check_file(path, MAX_SETTINGS_BYTES)
-    try:
-        return path.read_bytes()
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    return read_bytes(path)
 
 
 def write_files(folder: Path, texts: Mapping[str, str], library: Path | None) -> dict[str, Path]:
@@ -50,7 +43,7 @@ def write_files(folder: Path, texts: Mapping[str, str], library: Path | None) ->
             if (original := original_of.get(path, path)).exists():
                 shutil.copymode(original, draft)
             # A checksum would let others test their guesses at a password.
-            if _SECRET.search(content) or path.name == CHECKSUMS:
+            if may_hold_secret(content) or path.name == CHECKSUMS:
                 draft.chmod(0o600)
     return saved
 

@@ -11,7 +11,7 @@ from detrt.shapes import format_shape
 def loading_commands(engine: Path, manifest: Manifest) -> dict[str, str]:
     """Return the command that loads the engine in each tool, by the tool's name."""
     shapes = {name: spec.at_batch(manifest.batch.opt) for name, spec in manifest.inputs.items() if spec.free_batch}
-    rtx, plugin = manifest.runtime.module == "tensorrt_rtx", manifest.attention.plugin_library
+    rtx, plugin = manifest.runtime.is_rtx, manifest.attention.plugin_library
     trtexec = ["tensorrt_rtx" if rtx else "trtexec", f"--loadEngine={engine}"]
     polygraphy = ["POLYGRAPHY_USE_TENSORRT_RTX=1"] if rtx else []
     polygraphy += ["polygraphy", "run", as_argument(engine), "--model-type", "engine", "--trt"]

@@ -14,7 +14,7 @@ from google.protobuf.message import Message
 from tritonclient.grpc import model_config_pb2 as schema
 
 from detrt.errors import InputError, first_line
-from detrt.files import MAX_SETTINGS_BYTES, check_file
+from detrt.files import read_bytes
 
 BOM = "\N{ZERO WIDTH NO-BREAK SPACE}"
 
@@ -119,11 +119,8 @@ class _Scanner:
 
 
 def read(path: Path) -> ConfigText:
-    check_file(path, MAX_SETTINGS_BYTES)
     try:
-        return parse(path.read_bytes().decode(errors="surrogateescape"))
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from error
+        return parse(read_bytes(path).decode(errors="surrogateescape"))
     except text_format.ParseError as error:
         raise InputError(
             f"{path} does not parse ({first_line(error)}), so nothing was changed. Correct it, or delete it to get a "

@@ -37,10 +37,15 @@ def plan_update(folder: Path, stored: Manifest, library: Path | None, options: T
     """Plan to add the engine that `stored` describes, which needs `library` if there is one."""
     existing = triton_text.read(folder / CONFIG) if os.path.lexists(folder / CONFIG) else None
     config = existing.config if existing else triton.new_config(folder.name, stored)
-    new = Version(options.version, folder / str(options.version) / triton.plan_name(config, stored), stored)
+    number = options.version or 1
+    new = Version(number, folder / str(number) / triton.plan_name(config, stored), stored)
     versions = triton_versions.find_versions(folder, config)
     replaced = next((version for version in versions if version.plan == new.plan), None)
     others = [version for version in versions if version is not replaced]
+    is_another_engine = replaced and not (replaced.manifest and replaced.manifest.engine_sha256 == stored.engine_sha256)
+    if others and is_another_engine and options.version is None:
+        unused = max(version.number for version in versions) + 1
+        raise InputError(f"{folder} has several versions: add one with --version {unused}, or name one to replace")
 
     backup, warnings = None, []
     if existing is None:

@@ -25,7 +25,7 @@ def choose_attention_path(
     if network.inlined_attention and not needs_plugin:
         return AttentionPath("portable", "the file was swapped with --attention portable", None)
     try:
-        if runtime.module == "tensorrt_rtx":
+        if runtime.is_rtx:
             raise MachineError("the plugin needs TensorRT and a GPU, and TensorRT-RTX takes no plugins")
         library = require_plugin(options.tensorrt_root, progress)
     except MachineError as error:

@@ -17,7 +17,7 @@ def default_engine_name(model: Path, runtime: Runtime) -> Path:
     path = model.resolve()
     stem = path.stem if path.is_file() else path.name
     stem = stem.removesuffix(".swapped").removesuffix(".engine").removesuffix(".rtx")
-    return Path(stem + (".rtx.engine" if runtime.module == "tensorrt_rtx" else ".engine"))
+    return Path(stem + (".rtx.engine" if runtime.is_rtx else ".engine"))
 
 
 def files_to_keep(engine: Path, model: Path, reference: Path | None) -> list[Path]:

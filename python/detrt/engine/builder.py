@@ -43,7 +43,7 @@ def build_engine(
     ranges = {name: [spec.at_batch(size) for size in astuple(batch)] for name, spec in inputs.items()}
     cache = timing_cache.path_for(runtime, timing_folder)
     job = partial(_build, runtime.module, plugin, embed_plugin, model, ranges, timing_cache.read(cache))
-    environment = {"POLYGRAPHY_USE_TENSORRT_RTX": str(int(runtime.module == "tensorrt_rtx"))}
+    environment = {"POLYGRAPHY_USE_TENSORRT_RTX": str(int(runtime.is_rtx))}
     try:
         plan, timings = in_child(f"Building with {runtime}", job, environment, progress)
     except CrashError as error:

@@ -10,21 +10,23 @@ from detrt.files import as_argument
 from detrt.parity.limits import DEFAULT_LOSS
 from detrt.parity.results import Check
 from detrt.shapes import BatchRange, format_shape
+from detrt.tensors import batch_input
 
 
 def rebuild_command(engine: Path, manifest: Manifest, batch: BatchRange, output: Path | None = None) -> str:
     """The command needs no torch. It replaces the engine, unless another `output` is named."""
     graph, reference = map(as_argument, kept_files(engine))
     in_graph, output = manifest.description.in_graph, output or engine
+    name = batch_input(manifest.inputs)
+    batched = manifest.inputs[name]
     if in_graph and not in_graph.frames:
         words = ["detrt", "deepstream", graph, "--reference", reference, "-o", as_argument(output.parent)]
-        words += ["--batch", str(batch.max)] if next(iter(manifest.inputs.values())).free_batch else []
+        words += ["--batch", str(batch.max)] if batched.free_batch else []
         return shlex.join([*words, *_numerics_options(manifest)])
     words = ["detrt", "build", graph, "--reference", reference, "-o", as_argument(output)]
-    name, first = next(iter(manifest.inputs.items()))
-    if first.free_batch and batch.max > 1:
+    if batched.free_batch and batch.max > 1:
         for flag, size in zip(("--min-shapes", "--opt-shapes", "--max-shapes"), astuple(batch), strict=True):
-            words += [flag, f"{name}:{format_shape(first.at_batch(size))}"]
+            words += [flag, f"{name}:{format_shape(batched.at_batch(size))}"]
     words += _numerics_options(manifest)
     if frames := manifest.description.frames:
         words += ["--frames", format_shape(frames.size), *(["--bgr"] if frames.channels == "bgr" else [])]

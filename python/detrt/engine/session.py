@@ -17,7 +17,7 @@ from detrt.engine.cuda import Stream, on_gpu
 from detrt.engine.work import ExecutionContext, Work
 from detrt.errors import MachineError
 from detrt.shapes import Shape
-from detrt.tensors import Arrays
+from detrt.tensors import Arrays, batch_input
 
 MAX_CONTEXTS = 8
 """Each context holds some memory of its own. A further batch size takes over the one that was used least recently."""
@@ -85,7 +85,7 @@ class Session(Generic[WorkType]):
     """
 
     def __init__(self, work: WorkType, max_batch: int) -> None:
-        self.work = work
+        self.work, self._batch_input = work, batch_input(work.inputs)
         self.graphs = True
         """Whether launches replay CUDA graphs."""
         self.graph_refusal: str | None = None
@@ -147,7 +147,7 @@ class Session(Generic[WorkType]):
 
     def upload(self, inputs: Arrays, copy: Copy | None = None) -> None:
         """Enqueue the copies of `inputs`, which are the leading rows of arrays from `allocate`."""
-        batch = len(inputs[next(iter(self.work.inputs))])
+        batch = len(inputs[self._batch_input])
         self._states[batch] = self._states.pop(batch) if batch in self._states else self._create_state(batch)
         for name, array in inputs.items():
             (copy or self.stream.upload)(self._addresses[name], array)

@@ -7,6 +7,7 @@ from detrt.files.reading import (
     as_argument,
     check_file,
     check_size,
+    read_bytes,
     read_settings,
     readable,
 )
@@ -21,6 +22,7 @@ __all__ = [
     "check_file",
     "check_size",
     "free_backup_name",
+    "read_bytes",
     "read_settings",
     "readable",
     "scratch_folder",

@@ -40,6 +40,15 @@ def check_size(path: Path, size: int, limit: int) -> None:
         )
 
 
+def read_bytes(path: Path) -> bytes:
+    """Read a settings file whose bytes must be kept as they are."""
+    check_file(path, MAX_SETTINGS_BYTES)
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+
+
 def read_settings(path: Path, limit: int = MAX_SETTINGS_BYTES) -> str:
     check_file(path, limit)
     try:

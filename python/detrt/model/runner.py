@@ -7,6 +7,7 @@ from contextlib import ExitStack
 import torch
 
 from detrt.model.checkpoint import OUTPUTS, Checkpoint
+from detrt.model.detector import RTDETR
 from detrt.parity.runner import DITHER, Runner
 from detrt.tensors import Arrays
 
@@ -23,7 +24,10 @@ class TorchRunner(Runner):
 
         @torch.no_grad()
         def run(feeds: Arrays) -> Arrays:
-            outputs = model(*(torch.from_numpy(feeds[name]) for name in self.inputs))
+            images, *others = (torch.from_numpy(feeds[name]) for name in self.inputs)
+            # Convolutions on the CPU are a fifth faster in this layout. Other libraries' models may not allow it.
+            images = images.contiguous(memory_format=torch.channels_last) if isinstance(model, RTDETR) else images
+            outputs = model(images, *others)
             return {name: outputs[name].numpy() for name in OUTPUTS}
 
         return run

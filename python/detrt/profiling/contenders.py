@@ -57,7 +57,7 @@ def contending_networks(
     ours = cache(lambda: optimize(swapped.copy(), options.slim))
 
     def with_plugin(last_pass: Pass) -> Network:
-        if runtime.module == "tensorrt_rtx":
+        if runtime.is_rtx:
             raise MachineError("TensorRT-RTX takes no plugins")
         if not swapped.attention_count:
             raise InputError("the model has no attention that can be swapped")

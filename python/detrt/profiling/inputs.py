@@ -16,7 +16,7 @@ from detrt.detection.scenes import draw_scene
 from detrt.options import CheckOptions
 from detrt.parity.sampling import DEFAULT_COUNT, make_samples
 from detrt.shapes import BatchRange
-from detrt.tensors import Arrays, TensorSpec
+from detrt.tensors import Arrays, TensorSpec, batch_input
 
 Frame = NDArray[np.uint8]
 
@@ -59,7 +59,7 @@ def sample_inputs(
     arrays: Arrays, inputs: Mapping[str, TensorSpec], conventions: Conventions, images: Path | None
 ) -> None:
     """Fill an engine's input arrays with pictures."""
-    first = arrays[next(iter(inputs))]
+    first = arrays[batch_input(inputs)]
     if conventions.frames:
         for row, frame in zip(first, cycle(make_footage(conventions, images).arrays)):
             row[...] = frame

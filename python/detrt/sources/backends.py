@@ -18,6 +18,7 @@ from detrt.options import ModelOptions, RunOptions
 from detrt.progress import Progress
 from detrt.sources.conventions import refuse_built_in, require_calibrated_scaling, with_options
 from detrt.sources.names import Model, is_onnx
+from detrt.tensors import batch_input
 
 
 class OpenModel(NamedTuple):
@@ -46,7 +47,7 @@ def _open_model(model: Model, options: RunOptions, progress: Progress) -> OpenMo
     from detrt.sources.original import open_original
 
     original = open_original(model, options.model, {}, progress)
-    fixed = next(iter(original.inputs.values())).shape[0]
+    fixed = original.inputs[batch_input(original.inputs)].shape[0]
     if fixed and options.batch not in (None, fixed):
         raise InputError(f"{model} takes a batch of {fixed}, not {options.batch}: export it with a free batch")
     runner, resources = GraphRunner(original.network()) if is_onnx(model) else original.runner, ExitStack()

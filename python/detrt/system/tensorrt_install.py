@@ -48,6 +48,10 @@ class Runtime:
     gpu: Gpu | None
     """The GPU on which its engines run here, if there is one."""
 
+    @property
+    def is_rtx(self) -> bool:
+        return self.module == "tensorrt_rtx"
+
     def __str__(self) -> str:
         return f"{TITLES[self.module]} {self.version}" + (f" on {self.gpu.name}" if self.gpu else "")
 

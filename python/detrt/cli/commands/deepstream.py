@@ -12,7 +12,7 @@ import click
 import detrt
 from detrt.cli import options, reports
 from detrt.cli.blocks import Block, Command, Detail, Field
-from detrt.cli.commands import build
+from detrt.cli.engine_report import engine_report
 from detrt.cli.output import run
 from detrt.shapes import parse_size
 
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     "--threshold", type=float, help=f"The lowest score. [default: the folder's, or {detrt.DetectOptions().threshold}]"
 )
 @click.option("--batch", type=int, help="The engine's largest batch. [default: the number of sources]")
-@build.engine_options(usual_batch="the range that --batch sets")
+@options.build(usual_batch="the range that --batch sets")
 @options.verbose
 @options.as_json
 def deepstream(model: str, folder: Path, verbose: bool, as_json: bool, **given: Any) -> None:
@@ -49,11 +49,11 @@ def _report(chosen: detrt.DeepStreamOptions, result: DeepStreamFolder) -> Iterat
     from detrt.engine.rebuild import rebuild_command
 
     manifest = result.build.manifest
-    yield from build.engine_report(result.build, _configurations(chosen, result))
+    yield from engine_report(result.build, _configurations(chosen, result))
     for name, copy in result.saved_edits.items():
         yield Field("Note", f"{name} had been edited, and was saved as {copy}")
     yield from reports.warnings(result.warnings)
-    if manifest.runtime.module == "tensorrt_rtx":
+    if manifest.runtime.is_rtx:
         yield Field("Note", "DeepStream CANNOT load this engine, which is TensorRT-RTX's.")
         yield from reports.next_step(
             "Copy the folder to the Jetson or the server that has DeepStream, and run this in it",

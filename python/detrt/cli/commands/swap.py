@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import detrt
-from detrt.cli import options, reports
+from detrt.cli import options, reports, typed
 from detrt.cli.blocks import Block, Field
+from detrt.cli.commands.parity import parity
 from detrt.cli.output import run
 from detrt.options import SwapAttention
 
@@ -26,7 +27,7 @@ _FORMS = {
 }
 
 
-@click.command()
+@click.command(cls=typed.RememberingCommand)
 @click.argument("model", type=options.PATH)
 @options.output(required=True)
 @options.precision("the file's own")
@@ -54,10 +55,10 @@ def swap(model: Path, output: Path, verbose: bool, as_json: bool, **given: Any) 
     A file with nothing to swap is refused, unless --precision or --frames is given.
     """
     chosen = options.take(detrt.SwapOptions, given)
-    run(partial(detrt.swap, model, output, chosen), partial(_report, model, chosen), as_json, verbose)
+    run(partial(detrt.swap, model, output, chosen), partial(_report, model), as_json, verbose)
 
 
-def _report(model: Path, chosen: detrt.SwapOptions, result: SwapResult) -> Iterator[Block]:
+def _report(model: Path, result: SwapResult) -> Iterator[Block]:
     from detrt.files import as_argument
 
     yield Field("Made", f"{result.output}: {result.precision.upper()}")
@@ -67,6 +68,5 @@ def _report(model: Path, chosen: detrt.SwapOptions, result: SwapResult) -> Itera
     yield from reports.translated(result.translations)
     yield from reports.left_alone(result.left_alone)
     yield from reports.conventions(result.conventions)
-    words = ["detrt", "parity", as_argument(model), as_argument(result.output)]
-    words += ["--images", as_argument(chosen.images)] if chosen.images else []
+    words = ["detrt", "parity", as_argument(model), as_argument(result.output), *typed.options_shared_with(parity)]
     yield from reports.next_step("Check it against the original", shlex.join(words))

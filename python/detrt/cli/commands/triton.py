@@ -40,7 +40,7 @@ def triton(engine: Path, repository: Path, as_json: bool, **given: Any) -> None:
 
 def _report(model: TritonModel) -> Iterator[Block]:
     if (model.max_batch or 1) > 1:
-        batching = f", with dynamic batching up to {model.max_batch}"
+        batching = f", for batches of up to {model.max_batch}"
     elif model.config == "new":
         batching = ". For dynamic batching, build the engine for a range from 1, with --max-shapes."
     else:
@@ -51,7 +51,7 @@ def _report(model: TritonModel) -> Iterator[Block]:
         state = "left as it is" if model.config == "kept" else "updated"
         yield Field("", f"config.pbtxt was {state}. Versions served: {served}.")
     yield from reports.warnings(model.warnings)
-    if model.built_with.module == "tensorrt_rtx":
+    if model.built_with.is_rtx:
         yield Field("Note", "Triton CANNOT load this engine, which is TensorRT-RTX's: build one in Triton's container.")
         yield from reports.next_step("With that engine in its place, start Triton with", model.command)
     else:

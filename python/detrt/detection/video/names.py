@@ -10,18 +10,15 @@ from typing import Literal
 from detrt.conventions import ChannelOrder
 from detrt.detection.picture import Picture
 from detrt.requirements import require_packages
+from detrt.urls import SCHEME, public_part
 
 SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "rtp", "srt", "udp", "tcp", "http", "https")
 _SUFFIX = re.compile(
     r"\.(h?26[45]|3gp|asf|avi|dav|flv|hevc|ivf|m2ts|m4v|mjpe?g|mkv|mov|mp4|mpe?g|m?ts|mxf|nut|ogv|vob|webm|wmv|y4m)\Z",
     re.IGNORECASE,
 )
-_URL = re.compile(
-    r"(?P<scheme>[A-Za-z][A-Za-z0-9+.-]+)(?:://|:/(?=[^/]*:[^/]*@))(?:.*@)?(?P<place>[^?#]*).*", re.DOTALL
-)
+_URL = re.compile(rf"(?P<scheme>{SCHEME})(?:://|:/(?=[^/]*:[^/]*@))(?P<rest>.*)", re.DOTALL)
 """This also matches a URL with a password that lacks a slash, which must not be shown as a file's name."""
-_PASSWORD_IN_PATH = re.compile(r"(?:(?<=password=)|(?<=passwd=)|(?<=pass=)|(?<=pwd=)).*?(?=[&_]\w+=|\Z)", re.I | re.S)
-"""Some cameras take their password in the path, as in /user=admin&password=secret&channel=1."""
 _CAMERA = re.compile(r"/dev/(video[0-9]+|v4l/.+)")
 
 
@@ -59,7 +56,7 @@ def as_video(source: object) -> Video | None:
         return None
     address = os.fspath(source)
     if url := _URL.fullmatch(address.strip()):
-        return Video("stream", address.strip(), f"{url['scheme']}://{_PASSWORD_IN_PATH.sub('', url['place'])}")
+        return Video("stream", address.strip(), f"{url['scheme']}://{public_part(url['rest'])}")
     if address.isdecimal() and not os.path.lexists(address):
         address = f"/dev/video{int(address)}"
     if _CAMERA.fullmatch(address):

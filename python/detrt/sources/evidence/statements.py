@@ -2,6 +2,7 @@
 
 import ast
 import json
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
@@ -69,7 +70,15 @@ def _with_origins(stored: Conventions) -> Conventions:
 
 def _three(values: list[float]) -> tuple[float, ...]:
     """A grey model has one value."""
+    if len(values) not in (1, 3) or not all(map(math.isfinite, values)):
+        raise ValueError(f"{values} is not one number, or one for each colour")
     return tuple(values * 3)[:3]
+
+
+def _normalization(mean: list[float], std: list[float], order: slice = slice(None)) -> dict[str, Any]:
+    if not min(_three(std)) > 0:
+        raise ValueError(f"the standard deviations {std} are not all above zero")
+    return {"mean": _three(mean)[order], "std": _three(std)[order]}
 
 
 def _rfdetr(text: str) -> Conventions:
@@ -83,8 +92,7 @@ def _rfdetr(text: str) -> Conventions:
             antialias=stated.resize_antialias,
             channels=stated.channel_order,
             scale=stated.pixel_scale,
-            mean=_three(stated.means)[order],
-            std=_three(stated.stds)[order],
+            **_normalization(stated.means, stated.stds, order),
             scores="sigmoid",
             class_names=names_in(stated.class_id_to_name or stated.class_names) or None,
         )
@@ -93,7 +101,7 @@ def _rfdetr(text: str) -> Conventions:
         cause = ": ".join([*map(str, problem["loc"]), problem["msg"]])
         raise InputError(f"the file's {_RFDETR_KEY} metadata is damaged or too new ({cause})") from error
     except ValueError as error:
-        raise InputError(f"the file's {_RFDETR_KEY} metadata has no sound class names: {error}") from error
+        raise InputError(f"the file's {_RFDETR_KEY} metadata cannot be used: {error}") from error
 
 
 def _ultralytics(metadata: Mapping[str, str]) -> Statement | None:
@@ -117,7 +125,7 @@ def _paddle(network: Network, path: Path) -> Statement | None:
         resize, normalize = steps["Resize"], steps.get("NormalizeImage", {"is_scale": False, "norm_type": "none"})
         scaling = dict(SCALINGS["0-1" if normalize.get("is_scale", True) else "0-255"])
         if normalize.get("norm_type", "mean_std") == "mean_std":
-            scaling |= {name: _three([float(value) for value in normalize[name]]) for name in ("mean", "std")}
+            scaling |= _normalization(list(map(float, normalize["mean"])), list(map(float, normalize["std"])))
         height, width = map(int, resize["target_size"])
         conventions = Conventions().with_values(
             "configuration",
@@ -140,9 +148,8 @@ def _mmdeploy(network: Network, path: Path) -> Statement | None:
         steps = {step["type"]: step for step in json.loads(read_settings(file))["pipeline"]["tasks"][0]["transforms"]}
         normalize, is_rgb = steps["Normalize"], steps["Normalize"].get("to_rgb", True)
         order = slice(None, None, 1 if is_rgb else -1)
-        scaling = {
-            name: _three([round(value / 255, 6) for value in normalize[name]])[order] for name in ("mean", "std")
-        }
+        mean, std = ([round(value / 255, 6) for value in normalize[name]] for name in ("mean", "std"))
+        scaling = _normalization(mean, std, order)
         resize = "pad" if steps["Resize"]["keep_ratio"] else "stretch"
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise InputError(f"{file} does not hold mmdeploy's pre-processing ({first_line(error)})") from error
