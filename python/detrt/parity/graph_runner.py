@@ -41,7 +41,10 @@ class GraphRunner(Runner):
 
 
 def graph_function(network: Network, arithmetic: Arithmetic = "rounded") -> Function:
-    return cpu_function(export_graph(graph_in_fp32(network, arithmetic), network.functions))
+    tensors = (tensor for scope in with_subgraphs(network.graph) for tensor in scope.tensors().values())
+    runs_as_it_is = arithmetic != "dithered" and all(tensor.dtype != np.float16 for tensor in tensors)
+    graph = network.graph if runs_as_it_is else graph_in_fp32(network, arithmetic)
+    return cpu_function(export_graph(graph, network.functions))
 
 
 def graph_in_fp32(network: Network, arithmetic: Arithmetic) -> gs.Graph:

@@ -46,9 +46,17 @@ def _nodes(name: str, summary: Summary) -> list[onnx.NodeProto]:
 
 
 def watch(
-    graph: gs.Graph, tensors: Iterable[gs.Tensor], summary: Summary, functions: Iterable[onnx.FunctionProto] = ()
+    graph: gs.Graph,
+    tensors: Iterable[gs.Tensor],
+    summary: Summary,
+    functions: Iterable[onnx.FunctionProto] = (),
+    *,
+    optimized: bool = False,
 ) -> Function:
-    """Return a function from the graph's inputs to each tensor's summary, by the tensor's name."""
+    """Return a function from the graph's inputs to each tensor's summary, by the tensor's name.
+
+    An `optimized` graph runs faster, but may keep each watched tensor until the end. So it suits a few tensors.
+    """
     names = dict.fromkeys(tensor.name for tensor in tensors)
     model = export_graph(graph, functions)
     # Each tap comes right after its tensor's producer, so that the tensor can be freed early.
@@ -61,7 +69,7 @@ def watch(
     for key, value in _CONSTANTS.items():
         model.graph.initializer.append(onnx.numpy_helper.from_array(np.array([value], np.int64), f"{_TAP}/{key}"))
     model.graph.output.extend(onnx.helper.make_empty_tensor_value_info(name + _TAP) for name in names)
-    function = cpu_function(model, for_analysis=True)
+    function = cpu_function(model, for_analysis=not optimized)
 
     def run(feeds: Arrays) -> Arrays:
         results = function(feeds)

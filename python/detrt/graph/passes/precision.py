@@ -5,6 +5,7 @@ norms and whatever else is not known to be safe stay FP32.
 """
 
 from collections.abc import Iterable
+from itertools import chain, islice
 
 import numpy as np
 import onnx_graphsurgeon as gs
@@ -39,7 +40,7 @@ On trained detectors, photographs took single tensors to 7 times their peak on g
 """
 
 _ENOUGH_RUNS, _FAR_BELOW = 8, 8
-"""The search for overflow ends after that many runs if every tensor has stayed this many times below its limit."""
+"""After that many runs, the search for overflow drops each tensor that has stayed this many times below its limit."""
 
 _FOLLOWING_OPS = (LAYOUT_OPS - {"Cast"}) | frozenset(
     {"Add", "AveragePool", "BatchNormalization", "Clip", "Div", "Erf", "GatherElements", "GatherND", "Gelu"}
@@ -201,17 +202,23 @@ def _find_overflow(graph: gs.Graph, feeds: Iterable[Arrays]) -> list[str]:
     """Name the tensors that would be FP16 and are too large for it on these inputs."""
     nodes = [node for node in _fp16_nodes(graph, set()) if node.op not in EXACT_OPS]
     tensors = [t for node in nodes for t in (*(node.inputs[i] for i in _convertible_positions(node)), *node.outputs)]
-    peaks = watch(graph, [tensor for tensor in tensors if not is_constant(tensor)], "peak")
-    limit = float(_FP16.max) / HEADROOM
-    overflowing: dict[str, None] = {}
-    has_come_near = False
-    for runs, feed in enumerate(feeds, 1):
-        found = peaks(feed)
-        overflowing |= dict.fromkeys(name for name, peak in found.items() if not peak <= limit)
-        has_come_near |= not all(peak <= limit / _FAR_BELOW for peak in found.values())
-        if runs >= _ENOUGH_RUNS and not has_come_near:
-            break
-    return list(overflowing)
+    names, feeds, limit = [t.name for t in tensors if not is_constant(t)], iter(feeds), float(_FP16.max) / HEADROOM
+    peaks = _find_peaks(graph, names, islice(feeds, _ENOUGH_RUNS))
+    undecided = [name for name, peak in peaks.items() if limit / _FAR_BELOW < peak <= limit]
+    if undecided and (following := list(islice(feeds, 1))):
+        peaks |= _find_peaks(graph, undecided, chain(following, feeds), are_few=True)
+    return [name for name, peak in peaks.items() if not peak <= limit]
+
+
+def _find_peaks(
+    graph: gs.Graph, names: list[str], feeds: Iterable[Arrays], *, are_few: bool = False
+) -> dict[str, float]:
+    """Return each tensor's largest magnitude on all inputs, or NaN if it ever held one."""
+    tensors = graph.tensors()
+    run, peaks = watch(graph, (tensors[name] for name in names), "peak", optimized=are_few), dict.fromkeys(names, 0.0)
+    for feed in feeds:
+        peaks |= {name: float(np.maximum(peak, peaks[name])) for name, peak in run(feed).items()}
+    return peaks
 
 
 def _convert_to_fp16(editor: Editor, nodes: list[gs.Node]) -> None:

@@ -45,7 +45,9 @@ def _weighted_sum(editor: Editor, tensor: gs.Tensor, taps: Taps, axis: int) -> g
     total = None
     for indices, weights in zip(taps.indices, taps.weights, strict=True):
         neighbours = editor.add("Gather", [tensor, editor.constant(indices.astype(np.int32))], axis=axis)
-        term = editor.add("Mul", [neighbours, editor.constant(weights.reshape(-1, *[1] * (3 - axis)))])
+        # ONNX Runtime takes ten times as long if it has to repeat a weight along the short last axis itself.
+        weights = weights[:, None].repeat(3, 1) if axis == 2 else weights.reshape(-1, *[1] * (3 - axis))
+        term = editor.add("Mul", [neighbours, editor.constant(weights)])
         total = term if total is None else editor.add("Add", [total, term])
     return total
 
