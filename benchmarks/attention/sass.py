@@ -50,14 +50,14 @@ def resources(library: Path, architecture: int) -> dict[str, dict[str, int]]:
 
 def disassemble(library: Path, architecture: int, pattern: str) -> dict[str, list[Instruction]]:
     """Disassemble the kernels whose mangled names match, up to the last EXIT. Only padding and subroutines follow."""
-    names = [name for name in resources(library, architecture) if re.search(pattern, name)]
-    if not names:
-        raise Missing(f"{library.name} has no such kernel for sm_{architecture}")
-    text = _cuobjdump(library, "--dump-sass", "-arch", f"sm_{architecture}", "--function", ",".join(names))
-    kernels = {}
+    # Naming the functions would make cuobjdump read the whole library again for each.
+    text, kernels = _cuobjdump(library, "--dump-sass", "-arch", f"sm_{architecture}"), {}
     for listing in text.split("Function : ")[1:]:
-        code = [Instruction(int(address, 16), *rest) for address, *rest in _INSTRUCTION.findall(listing)]
-        kernels[listing.split()[0]] = code[: max(i for i, line in enumerate(code) if line.opcode == "EXIT") + 1]
+        if re.search(pattern, name := listing.split(maxsplit=1)[0]):
+            code = [Instruction(int(address, 16), *rest) for address, *rest in _INSTRUCTION.findall(listing)]
+            kernels[name] = code[: max(i for i, line in enumerate(code) if line.opcode == "EXIT") + 1]
+    if not kernels:
+        raise Missing(f"{library.name} has no such kernel for sm_{architecture}")
     return kernels
 
 

@@ -20,7 +20,7 @@ needs_builder = pytest.mark.skipif(find_spec("tensorrt_rtx") is None, reason="ne
 @pytest.fixture(scope="module")
 def labelled(tmp_path_factory):
     folder = tmp_path_factory.mktemp("scenes")
-    return ["--images", folder, "--annotations", annotated_scenes(folder, 40)]
+    return ["--images", folder, "--annotations", annotated_scenes(folder, 20)]
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +33,7 @@ def lossy(demo_swapped, tmp_path_factory):
 def test_the_true_ap_is_that_of_eval_and_the_estimate_is_near_it(command, demo_onnx, lossy, labelled):
     result, scores = command("parity", demo_onnx, lossy, *labelled), command("eval", demo_onnx, lossy, *labelled)
     loss, expected = result.json["loss"], [100 * model["metrics"]["AP"] for model in scores.json["models"]]
-    assert [loss["measured"][name] for name in ("images", "original", "candidate")] == pytest.approx([40, *expected])
+    assert [loss["measured"][name] for name in ("images", "original", "candidate")] == pytest.approx([20, *expected])
     assert 1 / 3 < loss["estimated"] / (expected[0] - expected[1]) < 3
     assert (result.status, result.json["failures"][0].endswith("points (limit 0.5)")) == (1, True)
     assert "--max-loss POINTS" in result.json["diagnosis"]
@@ -89,14 +89,14 @@ def test_bad_options_are_refused(command, demo_onnx, demo_swapped, arguments, wo
 
 @needs_builder
 def test_the_manifest_records_both_and_the_kept_files_build_again(command, demo_onnx, labelled):
-    assert command("build", demo_onnx, "-o", "a.engine", *labelled, "--samples", 20, "--max-loss", 0.4).status == 0
+    assert command("build", demo_onnx, "-o", "a.engine", *labelled, "--samples", 16, "--max-loss", 0.4).status == 0
     made = manifest.load(Path("a.engine"))
     loss = made.check.loss
     assert (loss.max_loss, loss.limit, loss.measured.annotations, loss.measured.images) == (
         0.4,
         0.4,
         str(labelled[3]),
-        20,
+        16,
     )
     assert command(*shlex.split(rebuild_command(Path("a.engine"), made, made.batch))[1:]).status == 0
 

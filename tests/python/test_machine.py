@@ -7,6 +7,7 @@ import pytest
 
 from detrt.system.cuda_install import require_nvcc
 from detrt.system.machine import cache_folder, find_gpu, find_headers, find_tool
+from native import quick_compile_flags
 
 needs_compiler = pytest.mark.skipif(not (find_tool("nvcc") and find_tool("cmake")), reason="needs nvcc and cmake")
 
@@ -15,6 +16,7 @@ needs_compiler = pytest.mark.skipif(not (find_tool("nvcc") and find_tool("cmake"
 def test_the_libraries_are_built_once_and_found(command, monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "a cache"))
     monkeypatch.setenv("CUDAARCHS", "87")
+    monkeypatch.setenv("CUDAFLAGS", quick_compile_flags())
     before = command("doctor").json
     assert before["kernel_library"] is before["plugin_library"] is None
     assert all(bool(finding["found"]) != bool(finding["fix"]) for finding in before["findings"])

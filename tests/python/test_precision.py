@@ -135,6 +135,15 @@ def test_a_tensor_stays_fp32_if_other_images_could_take_it_past_fp16(tmp_path):
     np.testing.assert_allclose(graph_function(result)({"x": 10 * x.numpy()})["y"], 90, rtol=1e-3)
 
 
+@torch.no_grad()
+def test_a_tensor_that_came_near_its_limit_is_watched_on_every_image(tmp_path):
+    module, x = torch.nn.Sequential(*(torch.nn.Linear(1, 1, bias=False) for _ in range(2))), torch.ones(4, 1)
+    module[0].weight[:], module[1].weight[:] = 1000, 1e-3
+    network = load(export_module(module, {"x": x}, tmp_path / "model.onnx", ["y"]))
+    choose_types(network, silent, "fp16", ({"x": factor * x.numpy()} for factor in [1] * 20 + [9, 1]))
+    assert network.report.overflowing == ["/0/MatMul_output_0"]
+
+
 class WideMap(MSDeformableAttention):
     def forward(self, query, reference, value):
         return super().forward(query, reference, value, [(2, 640)])

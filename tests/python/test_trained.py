@@ -200,7 +200,8 @@ def test_losing_the_bottom_fifth_fails_and_its_loss_is_estimated(femto, photogra
         editor.add("Mul", [editor.detach(scores), editor.cast(is_kept, np.float32)], scores)
 
     faulty = with_fault(femto[1], lose_the_bottom, tmp_path / "faulty.onnx")
-    result = detrt.check_parity(femto[0], faulty, detrt.ParityOptions(check=detrt.CheckOptions(images=photographs)))
+    checking = detrt.CheckOptions(images=photographs, samples=PHOTOGRAPHS)
+    result = detrt.check_parity(femto[0], faulty, detrt.ParityOptions(check=checking))
     assert (result.passed, "from the top" in result.failures[0]) == (False, True)
     assert "goes wrong is scores, from Mul" in result.diagnosis
     assert result.loss.estimated > 1

@@ -10,6 +10,7 @@ import pytest
 
 from detrt.system.machine import find_tool
 from stand_in import bare_python
+from tests.python.native import quick_compile_flags
 
 ROOT = Path(__file__).parents[2]
 
@@ -79,6 +80,7 @@ def test_the_operators_check_needs_only_torch(python, cpu_kernels):
 def test_the_kernels_compile_into_the_cache_for_this_gpu(python, nvcc, tmp_path):
     script = "from detrt.model.kernel_library import find_library; print(find_library('cuda').path)"
     environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path), "PYTHONPATH": str(ROOT / "python")}
+    environment["CUDAFLAGS"] = quick_compile_flags()
     environment["PATH"] += os.pathsep + str(find_tool("cmake").parent)
     process = subprocess.run([python, "-c", script], env=environment, stdout=subprocess.PIPE, text=True, check=True)
     (library,) = tmp_path.glob(f"detrt/plugin/*-sm-86-*-cuda-{nvcc.version}/libdetrt_kernels.so")

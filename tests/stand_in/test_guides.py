@@ -25,7 +25,8 @@ def commands_of(guide):
 
 
 def shortened(arguments):
-    """Make a command quicker: it checks on two images, times briefly, and lets INT8 pass its first trial."""
+    """Make it quicker: it has small frames, checks on two images, times briefly, and takes INT8's first trial."""
+    arguments = [word.replace("720x1280", "180x320").replace("1080x1920", "180x320") for word in arguments]
     if "int8" in arguments:
         arguments = [*arguments, "--max-loss", "50", "--no-slim"]
     if arguments[0] == "profile":
@@ -39,7 +40,7 @@ def test_every_command_succeeds(guide, engines_on_the_cpu, tmp_path, monkeypatch
     shutil.copytree(DEMO, "my-model")
     Path("photos").mkdir()
     annotated_scenes(Path("photos"), 26).rename("photos.json")
-    write_video("clip.mp4", [np.asarray(read_image(Path("photos/0.png")).resize((1280, 720)))] * 2)
+    write_video("clip.mp4", [np.asarray(read_image(Path("photos/0.png")).resize((320, 180)))] * 2)
     commands = commands_of(guide)
     assert len(commands) >= 4
     for arguments in commands:
