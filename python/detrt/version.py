@@ -1,3 +1,3 @@
 """detrt's version. It is written here, and not read from the installed package, so that a checkout runs as it is."""
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"
