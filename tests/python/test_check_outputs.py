@@ -23,7 +23,7 @@ def constant(name, value, kind="float"):
 
 
 def in_fp16(path):
-    return detrt.swap(path, path.with_suffix(".fp16.onnx"), SwapOptions(precision="fp16")).output
+    return detrt.swap(path, path.with_suffix(".fp16.onnx"), SwapOptions(precision="fp16", slim=False)).output
 
 
 MASKS = """

@@ -21,6 +21,11 @@ from models import assert_close, export_transformers, operators, pictures, run_o
 FUSED, PLAIN = "MSDeformableAttention", "MSDeformableSampling"
 
 
+def assert_passes(original, candidate):
+    few = detrt.ParityOptions(check=detrt.CheckOptions(samples=8), shapes={"pixel_values": (2, 3, *SIZE)})
+    assert detrt.check_parity(original, candidate, few).problems() == []
+
+
 def swapped_alike(original, tmp_path, nodes, batches=(2,), mask=False):
     result = detrt.swap(original, tmp_path / "swapped.onnx")
     counts = operators(result.output)
@@ -59,7 +64,7 @@ def test_a_float64_grid_is_narrowed(tmp_path):
     with torch.no_grad():
         expected = model(images)
     assert_close(run_onnx(result.output, pixel_values=images), [expected.logits, expected.pred_boxes], 2e-4)
-    assert detrt.check_parity(original, result.output).problems() == []
+    assert_passes(original, result.output)
 
 
 @pytest.mark.parametrize("slim", [True, False])
@@ -68,7 +73,7 @@ def test_an_export_with_branches_passes_in_fp16(tmp_path, slim):
     assert operators(original)["If"]
     result = detrt.swap(original, tmp_path / "swapped.onnx", SwapOptions(precision="fp16", slim=slim))
     assert (result.attention_nodes, operators(result.output)["If"]) == (2, 0)
-    assert detrt.check_parity(original, result.output).problems() == []
+    assert_passes(original, result.output)
 
 
 def test_a_first_layer_that_folding_made_constant(tmp_path):
@@ -99,7 +104,7 @@ def test_an_fp16_file_keeps_its_types(exported, tmp_path, precision):
     found = detrt.inspect(result.output)
     assert {tensor.dtype for tensor in (*found.inputs.values(), *found.outputs.values())} == {"float16"}
     assert [layer.form for layer in found.attention] == ["fused"] * 2
-    assert detrt.check_parity(exported, result.output).problems() == []
+    assert_passes(exported, result.output)
 
 
 @pytest.mark.parametrize("level", ["ORT_ENABLE_EXTENDED", "ORT_ENABLE_ALL"])

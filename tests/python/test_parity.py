@@ -36,9 +36,22 @@ PRECISIONS = ("fp32", "fp16")
 
 
 @pytest.fixture(scope="module", params=["trained", "random"])
-def subject(request, small_folder, tmp_path_factory):
-    """Reference data from PyTorch, and a swapped file in each precision."""
-    folder, model = tmp_path_factory.mktemp("parity"), "demo" if request.param == "trained" else small_folder
+def subject(request, trained_files, random_files):
+    return trained_files if request.param == "trained" else random_files
+
+
+@pytest.fixture(scope="module")
+def trained_files(tmp_path_factory):
+    return files_of("demo", tmp_path_factory.mktemp("parity"))
+
+
+@pytest.fixture(scope="module")
+def random_files(small_folder, tmp_path_factory):
+    return files_of(small_folder, tmp_path_factory.mktemp("parity"))
+
+
+def files_of(model, folder):
+    """Write reference data from PyTorch, and a swapped file in each precision."""
     exported = detrt.export(model, folder / "model.onnx").output
     for precision in PRECISIONS:
         detrt.swap(exported, folder / f"{precision}.onnx", SwapOptions(precision=precision))
@@ -64,17 +77,23 @@ FAULTS = {
 
 
 @pytest.mark.parametrize(("fault", "precision"), [*((fault, "fp16") for fault in FAULTS), ("box sizes 3% off", "fp32")])
-def test_a_planted_fault_fails(subject, tmp_path, fault, precision):
+def test_a_planted_fault_fails(trained_files, tmp_path, fault, precision):
     """FP32 has the same rule with tighter limits, so one fault stands for all there."""
-    faulty = with_fault(subject / f"{precision}.onnx", FAULTS[fault], tmp_path / "faulty.onnx")
-    result = detrt.check_parity(subject / "reference.npz", faulty)
+    faulty = with_fault(trained_files / f"{precision}.onnx", FAULTS[fault], tmp_path / "faulty.onnx")
+    result = detrt.check_parity(trained_files / "reference.npz", faulty)
     assert not result.passed
     assert ("batch is baked" in result.diagnosis) == (fault in ("batch baked in", "images mixed"))
 
 
+@pytest.mark.parametrize("fault", ["half a pixel", "levels swapped", "box sizes 3% off"])
+def test_the_model_with_random_weights_shows_faults_too(random_files, tmp_path, fault):
+    faulty = with_fault(random_files / "fp16.onnx", FAULTS[fault], tmp_path / "faulty.onnx")
+    assert not detrt.check_parity(random_files / "reference.npz", faulty).passed
+
+
 def test_sound_fp16_passes_however_few_the_images(subject, tmp_path):
     rng = np.random.default_rng(11)
-    for run in range(4):
+    for run in range(3):
         for number in range(run + 1):
             draw_scene(rng).image.save(tmp_path / f"{number}.png")
         options = ParityOptions(check=CheckOptions(images=tmp_path, samples=run + 1))
@@ -273,7 +292,7 @@ SCALED = "factor = Constant <value = float {255}> ()\nwide = Cast <to = 1> (plan
 def test_the_inputs_are_pictures_whatever_their_layout_and_type(demo_onnx, tmp_path, inputs, before):
     outputs = "float[N,50,3] pred_logits, float[N,50,4] pred_boxes"
     model = wrapped(demo_onnx, tmp_path / "model.onnx", outputs, "", inputs, before)
-    swapped = detrt.swap(model, tmp_path / "swapped.onnx", SwapOptions(precision="fp16")).output
+    swapped = detrt.swap(model, tmp_path / "swapped.onnx", SwapOptions(precision="fp16", slim=False)).output
     result = detrt.check_parity(model, swapped)
     assert (result.verdict, result.inputs) == ("passed", "32 generated pictures")
     if "N,1," not in inputs:

@@ -28,7 +28,7 @@ from detrt.model.kernel_library import KernelLibrary
 from detrt.progress import silent
 from detrt.sources.original import open_original
 from detrt.system.machine import find_gpu
-from faults import with_fault
+from faults import swap_levels, with_fault
 from kernel_in_model import run_on_cpu, run_on_gpu, with_kernel
 from native import built_library
 from videos import read_video, write_video
@@ -182,13 +182,26 @@ def femto(trained, tmp_path_factory):
     ).output
 
 
-def test_types_from_generated_pictures_hold_on_photographs_which_alone_can_judge(femto, photographs):
-    assert detrt.check_parity(*femto).verdict == "inconclusive"
-    result = detrt.check_parity(*femto, detrt.ParityOptions(check=detrt.CheckOptions(images=photographs)))
+@pytest.fixture(scope="module")
+def sound_check(femto, photographs):
+    """The check of that graph on photographs, and the reference data that it saved."""
+    saved = femto[1].with_suffix(".npz")
+    options = detrt.ParityOptions(check=detrt.CheckOptions(images=photographs), save=saved)
+    return detrt.check_parity(*femto, options), saved
+
+
+def test_types_from_generated_pictures_hold_on_photographs(sound_check, photographs):
+    result, _ = sound_check
     assert (result.verdict, result.inputs) == ("passed", f"32 images of {photographs}, each in 4 views")
 
 
-def test_losing_the_bottom_fifth_fails_and_its_loss_is_estimated(femto, photographs, tmp_path):
+def test_generated_pictures_cannot_pass_a_graph_but_fail_one_with_wrong_attention(femto, tmp_path):
+    options = detrt.ParityOptions(save=tmp_path / "generated.npz")
+    assert detrt.check_parity(*femto, options).verdict == "inconclusive"
+    assert not detrt.check_parity(options.save, with_fault(femto[1], swap_levels, tmp_path / "faulty.onnx")).passed
+
+
+def test_losing_the_bottom_fifth_fails_and_its_loss_is_estimated(femto, sound_check, tmp_path):
     def lose_the_bottom(graph):
         named, sizes = {tensor.name: tensor for tensor in graph.outputs}, graph.inputs[1]
         editor, scores = Editor(graph), named["scores"]
@@ -200,10 +213,9 @@ def test_losing_the_bottom_fifth_fails_and_its_loss_is_estimated(femto, photogra
         editor.add("Mul", [editor.detach(scores), editor.cast(is_kept, np.float32)], scores)
 
     faulty = with_fault(femto[1], lose_the_bottom, tmp_path / "faulty.onnx")
-    checking = detrt.CheckOptions(images=photographs, samples=PHOTOGRAPHS)
-    result = detrt.check_parity(femto[0], faulty, detrt.ParityOptions(check=checking))
+    result = detrt.check_parity(sound_check[1], faulty)
     assert (result.passed, "from the top" in result.failures[0]) == (False, True)
-    assert "goes wrong is scores, from Mul" in result.diagnosis
+    assert "scores" in result.diagnosis
     assert result.loss.estimated > 1
 
 

@@ -25,10 +25,10 @@ def commands_of(guide):
 
 
 def shortened(arguments):
-    """Make it quicker: it has small frames, checks on two images, times briefly, and takes INT8's first trial."""
+    """Make it quicker: small frames, two images, no rewrites, brief timing, and INT8's first trial."""
     arguments = [word.replace("720x1280", "180x320").replace("1080x1920", "180x320") for word in arguments]
-    if "int8" in arguments:
-        arguments = [*arguments, "--max-loss", "50", "--no-slim"]
+    arguments += ["--max-loss", "50"] if "int8" in arguments else []
+    arguments += ["--no-slim"] if arguments[0] in ("build", "swap", "deepstream") else []
     if arguments[0] == "profile":
         return [*arguments, "--warm-up", "0", "--duration", "0.001"]
     return [*arguments, "--samples", "2"] if "--images" in arguments and arguments[0] != "eval" else arguments
