@@ -17,17 +17,17 @@ from detrt.detection.images import read_image
 from detrt.detection.video.writing import VideoWriter
 
 # The second call shows what a program that keeps running pays, without the imports.
-_TWICE = """
+_CALLS = """
 import json, resource, sys, time
 from detrt.cli.main import cli
 
 def call():
-    cli.main(sys.argv[1:], standalone_mode=False)
+    cli.main(sys.argv[2:], standalone_mode=False)
     return time.time()
 
 first = call()
 kilobytes = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
-print(json.dumps([first, call(), kilobytes]))
+print(json.dumps([first, call() if sys.argv[1] == "True" else None, kilobytes]))
 """
 _VIDEO_SIZE, _VIDEO_RATE = (1280, 720), 25
 _MOST_SAMPLES = 256
@@ -75,14 +75,16 @@ def _jobs(model: str, truth: Path, count: int, folder: Path) -> Iterator[tuple[s
     yield "eval", ["eval", onnx, "--annotations", truth, "--images", images, "--match", "order"]
 
 
-def _measure(arguments: list[object]) -> str:
+def _measure(arguments: list[object], *, twice: bool) -> str:
     """Return the seconds from a process's start, the seconds of a second call, and the largest process's peak GB."""
     start = time.time()
-    run = subprocess.run([sys.executable, "-c", _TWICE, *map(str, arguments)], capture_output=True, text=True)
+    words = [sys.executable, "-c", _CALLS, str(twice), *map(str, arguments)]
+    run = subprocess.run(words, capture_output=True, text=True)
     if run.returncode:
         return "failed: " + " ".join((run.stderr + run.stdout).split())[-300:]
     first, second, kilobytes = json.loads(run.stdout.splitlines()[-1])
-    return f"{first - start:7.1f} s {second - first:7.1f} s from Python {kilobytes * 1024 / 1e9:6.2f} GB"
+    from_python = f"{second - first:7.1f} s from Python" if second else ""
+    return f"{first - start:7.1f} s {kilobytes * 1024 / 1e9:6.2f} GB {from_python}"
 
 
 @click.command(help=__doc__)
@@ -91,8 +93,14 @@ def _measure(arguments: list[object]) -> str:
 @click.option("--annotations", type=click.Path(exists=True, dir_okay=False, path_type=Path), help="For the images.")
 @click.option("--count", type=click.IntRange(1), default=32, show_default=True, help="How many images and frames.")
 @click.option("--skip", multiple=True, metavar="JOB", help='A job to leave out, such as "swap int8".')
+@click.option("--python/--no-python", default=True, help="Also time a second call in one process.")
 def main(
-    models: tuple[str, ...], images: Path | None, annotations: Path | None, count: int, skip: tuple[str, ...]
+    models: tuple[str, ...],
+    images: Path | None,
+    annotations: Path | None,
+    count: int,
+    skip: tuple[str, ...],
+    python: bool,
 ) -> None:
     if (images is None) != (annotations is None):
         raise click.UsageError("--images and --annotations go together")
@@ -105,7 +113,7 @@ def main(
                 truth = annotated_scenes(pictures, count)
             for job, arguments in _jobs(model, truth, count, Path(name)):
                 if job not in skip:
-                    click.echo(f"{Path(model).name}  {job:14}{_measure(arguments)}")
+                    click.echo(f"{Path(model).name}  {job:14}{_measure(arguments, twice=python)}")
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ Arrays = dict[str, NDArray[Any]]
 InputRole = Literal["image", "sizes", "mask", "other"]
 """An input holds the pixels, each image's width and height, a mask of the real pixels, or something else."""
 
-_LARGE_INPUT = 3 * 512 * 512
+LARGE_INPUT = 3 * 512 * 512
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ def smallest_batch(inputs: Mapping[str, TensorSpec]) -> int:
 
 def is_large(inputs: Mapping[str, TensorSpec]) -> bool:
     """Tell whether one image's inputs are so large that each run on the CPU counts."""
-    return elements_per_image(inputs) > _LARGE_INPUT
+    return elements_per_image(inputs) > LARGE_INPUT
 
 
 def elements_per_image(inputs: Mapping[str, TensorSpec]) -> int:

@@ -110,6 +110,14 @@ def test_blank_images_pass_though_their_tokens_tie(subject, tmp_path, precision)
     assert detrt.check_parity(subject / "model.onnx", subject / f"{precision}.onnx", options).problems() == []
 
 
+def test_batches_that_run_side_by_side_give_the_same_check(trained_files, monkeypatch):
+    checks = []
+    for threads in ("1", "3"):
+        monkeypatch.setenv("OMP_NUM_THREADS", threads)
+        checks.append(detrt.check_parity(trained_files / "model.onnx", trained_files / "fp16.onnx"))
+    assert (checks[0].verdict, checks[0].steps, checks[0].totals) == ("passed", checks[1].steps, checks[1].totals)
+
+
 class Signed(torch.nn.Module):
     """The demo with another project's outputs."""
 

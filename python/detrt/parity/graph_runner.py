@@ -1,12 +1,13 @@
 """Running a network on the CPU: as a GPU would round it, exactly, or with dithered weights."""
 
+import os
 from contextlib import ExitStack
 from typing import Literal
 
 import numpy as np
 import onnx_graphsurgeon as gs
 
-from detrt.graph.analysis.cpu import Function, cpu_function, onnx_runtime
+from detrt.graph.analysis.cpu import Function, cpu_function, onnx_runtime, thread_limit
 from detrt.graph.analysis.dataflow import trace_back
 from detrt.graph.conversion import export_graph
 from detrt.graph.float_types import convert_to_fp32
@@ -17,6 +18,8 @@ from detrt.parity.runner import DITHER, Runner
 Arithmetic = Literal["rounded", "exact", "dithered"]
 """All three compute in FP32. The first rounds each FP16 result, as a GPU does, and the last disturbs the weights."""
 
+_MOST_AT_ONCE = 4
+"""Each run takes memory of its own, and can use several cores."""
 _SMALLEST_WEIGHT = 16
 """A matrix up to this size is arithmetic, such as turning centres into corners, and no trained weight."""
 
@@ -32,6 +35,7 @@ class GraphRunner(Runner):
             name += f" with standard operators for its {' and '.join(entry.operator for entry in translations)} nodes"
         super().__init__(name, network.inputs)
         self.network, self._arithmetic = network, arithmetic
+        self.concurrency = min(thread_limit() or os.cpu_count() or 1, _MOST_AT_ONCE)
 
     def using(self, arithmetic: Arithmetic) -> "GraphRunner":
         return GraphRunner(self.network, arithmetic)

@@ -1,7 +1,9 @@
 """The base of detrt's Polygraphy runners."""
 
 import time
+from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
 import numpy as np
@@ -9,7 +11,7 @@ from polygraphy.backend.base import BaseRunner
 from polygraphy.common import TensorMetadata
 from polygraphy.logger import G_LOGGER
 
-from detrt.tensors import Arrays, TensorSpec
+from detrt.tensors import LARGE_INPUT, Arrays, TensorSpec
 
 DITHER = 2.0**-10
 """A dithered weight moves at random by up to this share of itself, which is twice what rounding to FP16 moves it.
@@ -20,6 +22,9 @@ No activation is rounded, so the factor of two stands in for that. Real FP16 dis
 
 class Runner(BaseRunner):
     """A subclass says how to load its model. The model takes memory only while the runner is active."""
+
+    concurrency = 1
+    """This many threads may run the model at once."""
 
     def __init__(self, name: str, inputs: Mapping[str, TensorSpec]) -> None:
         """The `name` says in words what runs the model."""
@@ -61,8 +66,19 @@ def quiet_polygraphy() -> Iterator[None]:
 
 
 def run_batches(runner: Runner, feeds: Iterable[Arrays]) -> Generator[Arrays, None, None]:
-    """Yield the outputs for each batch as it is run. The caller keeps Polygraphy quiet, and closes the iterator."""
+    """Yield the outputs for each batch, in order. The caller keeps Polygraphy quiet, and closes the iterator.
+
+    One small batch cannot keep several cores busy, so those run side by side if the runner allows it.
+    """
     # Polygraphy's comparator and its check of the inputs import torch wherever that is installed, which takes seconds.
-    with runner:
+    with runner, ThreadPoolExecutor(runner.concurrency, "detrt-check") as pool:
+        pending: deque[Future[Arrays]] = deque()
         for feed in feeds:
-            yield dict(runner.infer(feed, check_inputs=False))
+            is_small = runner.concurrency > 1 and sum(array.size for array in feed.values()) <= LARGE_INPUT
+            if is_small:
+                pending.append(pool.submit(runner.infer, feed, check_inputs=False))
+            while len(pending) > (runner.concurrency if is_small else 0):
+                yield dict(pending.popleft().result())
+            if not is_small:
+                yield dict(runner.infer(feed, check_inputs=False))
+        yield from (dict(result.result()) for result in pending)

@@ -42,7 +42,7 @@ def cpu_function(model: onnx.ModelProto, *, for_analysis: bool = False, arena: b
     runtime = onnx_runtime()
     options = runtime.SessionOptions()
     options.log_severity_level = _LOG_FATAL_ONLY
-    options.intra_op_num_threads = _thread_limit()
+    options.intra_op_num_threads = thread_limit()
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     # Fused into integer kernels, Q/DQ nodes would saturate on some CPUs, and would not round as the graph says.
     options.add_session_config_entry("session.disable_quant_qdq", "1")
@@ -68,7 +68,7 @@ def cpu_function(model: onnx.ModelProto, *, for_analysis: bool = False, arena: b
     return run
 
 
-def _thread_limit() -> int:
+def thread_limit() -> int:
     """Follow OMP_NUM_THREADS, as PyTorch and NumPy do. Zero is a thread for each core."""
     limit = os.environ.get("OMP_NUM_THREADS", "")
     return int(limit) if limit.isdecimal() else 0
