@@ -66,7 +66,7 @@ def rehearse(native_build, tmp_path, monkeypatch):
         yield run
 
 
-@pytest.mark.parametrize(("dtype", "shapes"), [("fp16", list(SHAPES)), ("fp32", ["rtdetr-640"])])
+@pytest.mark.parametrize(("dtype", "shapes"), [("fp16", list(SHAPES)), ("fp32", ["rtdetr-640", "rfdetr"])])
 def test_all_that_runs_on_the_cpu_is_right(rehearse, tmp_path, dtype, shapes):
     run = rehearse("--batch", 2, "--pattern", "clustered", "--dtype", dtype, *(f"--shape={name}" for name in shapes))
     assert (run.status, len(run.cases)) == (0, len(shapes))
