@@ -6,7 +6,7 @@ from importlib.util import find_spec
 
 from detrt.errors import MachineError
 
-PYTORCH = {"torch": "torch>=2.6", "transformers": "transformers>=5.27", "safetensors": "safetensors"}
+PYTORCH = {"torch": "torch>=2.6", "transformers": "transformers", "safetensors": "safetensors"}
 TIMM = {"timm": "timm"}
 """Older folders of DETR and its descendants name one of this package's backbones."""
 
