@@ -2,7 +2,6 @@
 
 import re
 
-from torch import Tensor
 from torch.nn.functional import cosine_similarity
 
 from detrt.model.attention import initial_offsets
@@ -16,20 +15,18 @@ _DISCRETE_NAME = re.compile(r"(?<![a-z])dsp(?![a-z])")
 """Upstream's configurations for discrete sampling have this in their names, and so do their folders and releases."""
 
 
-def heads_from_offsets(bias: Tensor, levels: int) -> int | None:
+def find_heads(weights: UpstreamWeights, levels: int) -> int | None:
     """Training starts with each head looking along its own ray, and leaves the offsets' bias close to that pattern."""
+    bias = weights.tensors.get(_OFFSETS + "bias")
+    if bias is None or len(bias) % (2 * levels):
+        return None
     points = len(bias) // (2 * levels)
     similarity = {
         heads: cosine_similarity(bias.float(), initial_offsets(heads, [points // heads] * levels), dim=0).item()
         for heads in range(1, points + 1)
-        if points % heads == 0 and len(bias) == 2 * levels * points
+        if points % heads == 0
     }
     return max((h for h in similarity if similarity[h] >= _LEAST_SIMILARITY), key=similarity.__getitem__, default=None)
-
-
-def find_heads(weights: UpstreamWeights, levels: int) -> int | None:
-    bias = weights.tensors.get(_OFFSETS + "bias")
-    return None if bias is None else heads_from_offsets(bias, levels)
 
 
 def find_sampling(weights: UpstreamWeights) -> Sampling | None:
