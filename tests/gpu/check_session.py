@@ -97,7 +97,7 @@ def memory_in_use():
 
 def check_leaks(session, pinned, rounds):
     def one_round():
-        for _ in range(20):
+        for _ in range(50):
             session.run(pinned)
         with closing(Session(KernelWork(session.work.library), LARGE_BATCH)) as other:
             other.allocate(16)["value"].fill(1)

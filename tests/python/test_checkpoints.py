@@ -122,7 +122,8 @@ def test_v2_gives_its_heads_points_and_size_and_prefers_the_average(tmp_path):
 def test_v1_states_what_it_assumes_and_takes_options(usual_model, tmp_path):
     model = usual_model
     weights = {k: v for k, v in upstream_weights(model, -1).items() if "num_points_scale" not in k}
-    assert_same_model(load(saved(weights, tmp_path)), model)
+    for heads in (None, 4):
+        assert_same_model(load(saved(weights, tmp_path), heads=heads), model)
     weights["decoder.decoder.layers.0.cross_attn.sampling_offsets.bias"] = torch.zeros(96)
     torch.save({"model": weights, "ema": None}, tmp_path / "v1.pth")
     assert load(tmp_path / "v1.pth").assumed == [

@@ -182,16 +182,8 @@ def femto(trained, tmp_path_factory):
     ).output
 
 
-@pytest.fixture(scope="module")
-def sound_check(femto, photographs):
-    """The check of that graph on photographs, and the reference data that it saved."""
-    saved = femto[1].with_suffix(".npz")
-    options = detrt.ParityOptions(check=detrt.CheckOptions(images=photographs), save=saved)
-    return detrt.check_parity(*femto, options), saved
-
-
-def test_types_from_generated_pictures_hold_on_photographs(sound_check, photographs):
-    result, _ = sound_check
+def test_types_from_generated_pictures_hold_on_photographs(femto, photographs):
+    result = detrt.check_parity(*femto, detrt.ParityOptions(check=detrt.CheckOptions(images=photographs)))
     assert (result.verdict, result.inputs) == ("passed", f"32 images of {photographs}, each in 4 views")
 
 
@@ -201,7 +193,7 @@ def test_generated_pictures_cannot_pass_a_graph_but_fail_one_with_wrong_attentio
     assert not detrt.check_parity(options.save, with_fault(femto[1], swap_levels, tmp_path / "faulty.onnx")).passed
 
 
-def test_losing_the_bottom_fifth_fails_and_its_loss_is_estimated(femto, sound_check, tmp_path):
+def test_losing_the_bottom_fifth_fails_and_its_loss_is_estimated(femto, photographs, tmp_path):
     def lose_the_bottom(graph):
         named, sizes = {tensor.name: tensor for tensor in graph.outputs}, graph.inputs[1]
         editor, scores = Editor(graph), named["scores"]
@@ -213,9 +205,9 @@ def test_losing_the_bottom_fifth_fails_and_its_loss_is_estimated(femto, sound_ch
         editor.add("Mul", [editor.detach(scores), editor.cast(is_kept, np.float32)], scores)
 
     faulty = with_fault(femto[1], lose_the_bottom, tmp_path / "faulty.onnx")
-    result = detrt.check_parity(sound_check[1], faulty)
+    result = detrt.check_parity(femto[0], faulty, detrt.ParityOptions(check=detrt.CheckOptions(images=photographs)))
     assert (result.passed, "from the top" in result.failures[0]) == (False, True)
-    assert "scores" in result.diagnosis
+    assert "goes wrong is scores, from Mul" in result.diagnosis
     assert result.loss.estimated > 1
 
 
