@@ -157,6 +157,21 @@ def test_the_best_set_weighs_time_against_damage():
     assert "b" not in savings.best_layers(damages | {"b": np.nan})
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_the_candidates_hold_the_best_set_for_any_limit(seed):
+    rng, names = np.random.default_rng(seed), list("abcdefgh")
+    conversions = [
+        Conversion(rng.uniform(0, 6), *(frozenset(rng.choice(among, 2).tolist()) for among in (names, [*names, None])))
+        for _ in range(10)
+    ]
+    savings = Savings(1, {name: rng.uniform(0, 3) for name in names}, conversions)
+    damages = {name: rng.uniform() for name in names}
+    measured = {name: damages[name] for name in savings.candidates()}
+    for most in (0.5, 1, 2, 4):
+        of_all, of_candidates = (savings.microseconds(savings.best_layers(d, most)) for d in (damages, measured))
+        assert of_candidates == pytest.approx(of_all)
+
+
 @pytest.mark.parametrize("limit", [0.05, 0.5, 0.9, 2])
 def test_the_search_keeps_the_budget_and_uses_most_of_it(limit):
     damages = {str(number): 1 / 1000 for number in range(1000)}

@@ -15,7 +15,7 @@ from detrt.graph.passes.quantize.calibration import Values, calibrate
 from detrt.graph.passes.quantize.equalization import align_floors, equalize
 from detrt.graph.passes.quantize.layers import Layer, find_layers, name_nodes, nodes_by_name, scale_groups
 from detrt.graph.passes.quantize.quantizers import FP16_SCALES_OPSET, Quantizers
-from detrt.graph.passes.quantize.savings import GPU, estimate_savings
+from detrt.graph.passes.quantize.savings import GPU, Savings, estimate_savings
 from detrt.graph.passes.quantize.scales import least_error_scale
 from detrt.graph.passes.quantize.search import search
 from detrt.graph.passes.quantize.weights import round_weights
@@ -26,7 +26,7 @@ from detrt.progress import Progress, silent
 from detrt.tensors import Arrays
 
 _SENSITIVITY_WORK = 3e12
-"""Measuring the layers' sensitivity takes about this many multiply-adds, which decides on how many images it runs."""
+"""Measuring the layers' sensitivity takes up to about this many multiply-adds, which sets its number of images."""
 _FEWEST_PROBES, _MOST_PROBES = 2, 8
 _FEW_LAUNCHES, _LARGE_BATCH = 5, 16
 """A tiny model, in which INT8 saves one image less time than so many launches take, is planned for that batch."""
@@ -56,16 +56,16 @@ def quantize(network: Network, progress: Progress, budget: Budget, overflow_feed
     layers = find_layers(network)
     work = {node.name: node_multiply_adds(node, network.shapes) for node in network.graph.nodes}
     convolutions = {node.name: work[node.name] for node in network.graph.nodes if node.op in CONVOLUTION_OPS}
+    savings = _plan_savings(network, layers)
+    paying = savings.candidates()
+    candidates = [layer for layer in layers if layer.name in paying]
     quantizers, damages = Quantizers({}, {}), dict[str, float]()
-    if layers:
+    if candidates:
         quantizers = make_quantizers(network, layers, budget.feeds, progress)
         affordable = int(_SENSITIVITY_WORK / (len(layers) * sum(convolutions.values())))
         damage = budget.damage_meter(network, min(max(affordable, _FEWEST_PROBES), _MOST_PROBES))
-        for layer in counted(layers, len(layers), "Measuring each layer's sensitivity", progress):
+        for layer in counted(candidates, len(candidates), "Measuring each layer's sensitivity", progress):
             damages[layer.name] = damage(quantizers.write(network.copy(), [layer]))
-    savings = estimate_savings(network, layers, batch=1)
-    if savings.microseconds(savings.best_layers(damages)) < _FEW_LAUNCHES * GPUS[GPU].launch_microseconds:
-        savings = estimate_savings(network, layers, _LARGE_BATCH)
     choose_types(network, progress, "fp16", overflow_feeds)
 
     def write(target: Network, chosen: frozenset[str]) -> Network:
@@ -81,7 +81,7 @@ def quantize(network: Network, progress: Progress, budget: Budget, overflow_feed
     best = search(savings, damages, judge)
     loss = judge(best)
     write(network, best)
-    reasons = dict.fromkeys(damages, SAVES_NOTHING) | dict.fromkeys(savings.best_layers(damages), TOO_SENSITIVE)
+    reasons = dict.fromkeys(savings.layers, SAVES_NOTHING) | dict.fromkeys(paying, TOO_SENSITIVE)
     network.report.quantization = Quantization(
         layers=[name for name in convolutions if name in best],
         kept_back=[KeptBack(name, reasons.get(name, UNSUPPORTED)) for name in convolutions if name not in best],
@@ -102,6 +102,12 @@ def _prepare(network: Network) -> None:
         # The file's own definitions of detrt's nodes are of the old opset, and are written anew.
         network.graph, network.functions = at_opset(network.graph, FP16_SCALES_OPSET, "INT8"), []
     name_nodes(network)
+
+
+def _plan_savings(network: Network, layers: Sequence[Layer]) -> Savings:
+    savings = estimate_savings(network, layers, batch=1)
+    is_tiny = savings.microseconds(savings.candidates()) < _FEW_LAUNCHES * GPUS[GPU].launch_microseconds
+    return estimate_savings(network, layers, _LARGE_BATCH) if is_tiny else savings
 
 
 def make_quantizers(network: Network, layers: list[Layer], feeds: Sequence[Arrays], progress: Progress) -> Quantizers:

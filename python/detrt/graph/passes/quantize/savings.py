@@ -39,10 +39,19 @@ class Savings:
         paid = sum(cost.microseconds for cost in self.conversions if cost.int8 & chosen and cost.floats - chosen)
         return sum(saved for name, saved in self.layers.items() if name in chosen) - paid
 
+    def candidates(self) -> frozenset[str]:
+        """Return the layers that save the most time if accuracy is ignored.
+
+        No other layer is needed for the best set under any limit on the damage. The conversions' cost is that of a cut
+        through the graph, and so submodular: a set that drops its layers outside of this one saves at least as much.
+        """
+        return self.best_layers(dict.fromkeys(self.layers, 0.0))
+
     def best_layers(self, damages: Mapping[str, float], most_damage: float = math.inf) -> frozenset[str]:
         """Solve for the layers that save the most time, while their `damages` add up to `most_damage` at most.
 
-        Each layer and each conversion is a variable of 0 or 1 in an integer program.
+        Each layer and each conversion is a variable of 0 or 1 in an integer program. A layer that is not in `damages`
+        is never chosen.
         """
         if not self.layers:
             return frozenset()
@@ -61,8 +70,9 @@ class Savings:
                 rows[row, columns[outside]] = -1
         allowed = np.ones(len(costs))
         for name, column in columns.items():
-            allowed[column] = math.isfinite(damages[name]) and damages[name] <= most_damage
-            rows[-1, column] = damages[name] / most_damage if allowed[column] and most_damage else 0
+            damage = damages.get(name, math.inf)
+            allowed[column] = math.isfinite(damage) and damage <= most_damage
+            rows[-1, column] = damage / most_damage if allowed[column] and most_damage else 0
         limits = LinearConstraint(rows.tocsr(), ub=[0] * len(pairs) + [1])
         solved = milp(costs, constraints=limits, integrality=np.ones(len(costs)), bounds=Bounds(0, allowed))
         return frozenset(name for name, column in columns.items() if solved.x[column] > 0.5)
