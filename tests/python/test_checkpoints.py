@@ -18,7 +18,7 @@ from detrt.model.attention import initial_offsets
 from detrt.model.detector import RTDETR
 from detrt.model.head import HeadConfig, make_anchors
 from detrt.model.names import spellings
-from detrt.progress import silent
+from detrt.progress import Notice, silent
 from detrt.sources.checkpoints import load_checkpoint
 from models import assert_close, enliven, pictures
 
@@ -395,3 +395,11 @@ def test_the_hub_is_asked_for_one_copy_of_the_weights(small_model, tmp_path, mon
     monkeypatch.setattr("detrt.model.transformers_folder.snapshot_download", download)
     assert load("someone/detector").queries == 30
     assert sorted(path.name for path in cache.iterdir()) == needed
+
+
+def test_options_for_outputs_are_set_aside_with_a_notice(small_folder):
+    said = []
+    loaded = load_checkpoint(small_folder, ModelOptions(box_format="yxyx"), said.append)
+    assert loaded.conventions == load(small_folder).conventions
+    (notice,) = (words for words in said if isinstance(words, Notice))
+    assert "do not apply" in notice

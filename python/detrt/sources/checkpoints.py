@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from detrt.errors import InputError
 from detrt.options import ModelOptions
-from detrt.progress import Progress
+from detrt.progress import Notice, Progress
 from detrt.requirements import PYTORCH, require_packages
 from detrt.sources.conventions import with_options
 from detrt.sources.names import Model, is_onnx
@@ -26,10 +26,12 @@ def load_checkpoint(model: Model, options: ModelOptions, progress: Progress) -> 
     on_hub = isinstance(model, str) and _HUB_ID.fullmatch(model) and path.suffix not in _CHECKPOINT_SUFFIXES
     if model != "demo" and not local and not on_hub:
         raise InputError(f"{os.fspath(model)!r}: no such file or folder")
-    options = options.without_outputs()  # Those options describe the other side of a check.
     if local and (is_onnx(model) or path.suffix in (".safetensors", ".json", ".engine", ".npz")):
         raise InputError(f"{model} is not a checkpoint: name a transformers folder or an upstream .pth file")
     require_packages("loading a checkpoint", PYTORCH)
+    if options.describes_outputs:  # They are no error, since they may describe another model of the same command.
+        progress(Notice(f"The outputs of {model} are known, so the options that describe outputs do not apply to it"))
+        options = options.without_outputs()
     progress(f"Loading {model}")
     from detrt.model import transformers_folder, upstream
 
