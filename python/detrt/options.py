@@ -1,6 +1,7 @@
 """What the commands and the Python API can be told."""
 
 from dataclasses import asdict, dataclass, field, replace
+from itertools import dropwhile
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -31,6 +32,8 @@ _Samples = Annotated[int, Interval(gt=0, le=MAX_SAMPLES)]
 _Points = Annotated[float, Interval(ge=0, le=100)]
 _Shapes = dict[str, tuple[_Positive, ...]]
 Options = TypeVar("Options")
+_GROUPS = frozenset({"build", "check", "engine", "model", "run", "timing"})
+"""These fields only hold other options. An error leaves them out, since the command line has no such groups."""
 
 
 def float_precision(precision: Numerics) -> Precision:
@@ -38,16 +41,24 @@ def float_precision(precision: Numerics) -> Precision:
     return "fp16" if precision == "int8" else precision
 
 
-def validated(options: Options) -> Options:
+def of_kind(options: Options | None, kind: type[Options]) -> Options:
+    """Return the options that a function was given, or the defaults of their `kind` for None."""
+    if options is not None and not isinstance(options, kind):
+        raise InputError(f"the options must be a {kind.__name__}, not a {type(options).__name__}")
+    return kind() if options is None else options
+
+
+def validated(options: Options | None, kind: type[Options]) -> Options:
     """Check and convert the options' values, so that a path may be a string and a tuple a list."""
     from pydantic import TypeAdapter, ValidationError  # Late, since --help needs this module.
 
-    fields: Any = options
+    fields: Any = of_kind(options, kind)
     try:
-        return TypeAdapter(type(options)).validate_python(asdict(fields))
+        return TypeAdapter(kind).validate_python(asdict(fields))
     except ValidationError as error:
         problem = error.errors()[0]
-        name = ".".join(str(part) for part in problem["loc"] if isinstance(part, str))
+        *outer, last = (part for part in problem["loc"] if isinstance(part, str))
+        name = ".".join([*dropwhile(_GROUPS.__contains__, outer), last])
         raise InputError(f"{name} cannot be {problem['input']!r}: {problem['msg']}") from error
 
 

@@ -1,5 +1,7 @@
 """`--annotations`, `--max-loss`, and quantized files."""
 
+import json
+import math
 import shlex
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,6 +13,7 @@ import detrt
 from benchmarks.scenes import annotated_scenes
 from detrt.engine import manifest
 from detrt.engine.rebuild import rebuild_command
+from detrt.parity.results import Loss, Scoring
 from faults import change_output, with_fault, with_outputs
 from models import pictures
 
@@ -65,6 +68,36 @@ def test_a_loss_that_was_measured_at_one_batch_size_accepts_no_fault_at_others(c
     )
 
 
+@pytest.mark.parametrize(
+    ("estimate", "true_loss", "error", "points"),
+    [
+        pytest.param(0.92, -0.04, 0.6, 0.92, id="few images hide the loss"),
+        pytest.param(0.92, -0.04, None, 0.92, id="too few for a standard error"),
+        pytest.param(0.92, 0.2, 0.1, 0.2, id="many images overrule the estimate"),
+        pytest.param(0.1, 0.8, 0.6, 0.8, id="a larger true loss always counts"),
+        pytest.param(0.1, math.nan, 0.1, math.nan, id="NaN"),
+    ],
+)
+def test_a_true_loss_overrules_a_larger_estimate_only_if_it_is_sure(estimate, true_loss, error, points):
+    loss = Loss(estimate, Scoring("truth.json", 32, 30, 30 - true_loss, error), 0.5, 0.5, ["some boxes"])
+    assert loss.points == pytest.approx(points, nan_ok=True)
+    assert loss.limit_without_annotations == (0.5 if estimate < 0.5 else 1.5)
+
+
+def test_a_lucky_true_ap_does_not_pass_a_lossy_model(command, demo_onnx, lossy, labelled, tmp_path):
+    """The annotations are made to favour the faulty boxes in some images, as those of a few photographs may."""
+    truth = json.loads(Path(labelled[3]).read_text())
+    for annotation in truth["annotations"]:
+        if annotation["image_id"] % 2:
+            x, y, width, height = annotation["bbox"]
+            annotation["bbox"] = [x - 0.025 * width, y - 0.025 * height, 1.05 * width, 1.05 * height]
+    (lucky := tmp_path / "lucky.json").write_text(json.dumps(truth))
+    result = command("parity", demo_onnx, lossy, *labelled[:3], lucky, "--max-loss", 1)
+    measured = result.json["loss"]["measured"]
+    assert measured["original"] - measured["candidate"] < 1 < measured["standard_error"]
+    assert (result.status, "too few to overrule the estimate" in result.json["diagnosis"]) == (1, True)
+
+
 def test_max_loss_tightens_the_gate(command, demo_onnx):
     half = detrt.swap(demo_onnx, "half.onnx", detrt.SwapOptions(precision="fp16")).output
     with_fault(half, lambda graph: change_output(graph, 1, "Mul", [1, 1, 1.005, 1.005]), Path("near.onnx"))
@@ -98,7 +131,8 @@ def test_the_manifest_records_both_and_the_kept_files_build_again(command, demo_
         str(labelled[3]),
         16,
     )
-    assert command(*shlex.split(rebuild_command(Path("a.engine"), made, made.batch))[1:]).status == 0
+    again = command(*shlex.split(rebuild_command(Path("a.engine"), made, made.batch))[1:])
+    assert (again.status, again.json["manifest"]["check"]["loss"]["limit"]) == (0, 0.4)
 
 
 class Pictures(quantization.CalibrationDataReader):

@@ -195,7 +195,9 @@ def test_a_build_records_an_unknown_scaling_and_a_rebuild_keeps_its_correction(e
     with pytest.raises(InputError, match="differ in their mean"):
         detrt.build(graph, engine, BuildOptions(model=ModelOptions(scaling="imagenet"), end_to_end=True))
 
-    corrected = detrt.build(graph, engine, BuildOptions(model=ModelOptions(scaling="imagenet"))).manifest.description
+    said, options = [], BuildOptions(model=ModelOptions(scaling="imagenet"))
+    corrected = detrt.build(graph, engine, options, said.append).manifest.description
+    assert any("keep their earlier pre-processing" in words for words in said)
     assert (corrected.origins["mean"], corrected.preprocessing.std[0]) == ("option", 0.229)
     assert_finds_the_shapes(detect(graph)[0])
     assert detrt.check_parity(data, graph).passed

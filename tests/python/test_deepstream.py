@@ -9,6 +9,7 @@ import shutil
 import stat
 import subprocess
 from dataclasses import replace
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import unquote_to_bytes
@@ -213,6 +214,17 @@ def test_a_model_with_a_fixed_batch_serves_any_number_of_sources(rerun, demo_onn
     assert (groups(INFER)["property"]["batch-size"], groups(APP)["streammux"]["batch-size"]) == ("2", "5")
     assert LABELS.read_text() == "0\n1\n2\n"
     assert "fixed at 2" in rerun("--batch", 5, "--scaling", "0-1", model=model).json["error"]
+
+
+def test_names_typed_into_the_labels_stay_if_the_model_has_none(rerun, demo_onnx):
+    nameless = partial(rerun, "--scaling", "0-1", model=wrapped(demo_onnx, "nameless.onnx", *LOGITS))
+    assert (nameless().status, LABELS.read_text()) == (0, "0\n1\n2\n")
+    LABELS.write_text("cup\nbox\nhat\n")
+    for _ in range(2):
+        assert "was kept" in nameless().json["warnings"][0]
+        assert LABELS.read_text() == "cup\nbox\nhat\n"
+    LABELS.write_text("too\nfew\n")
+    assert (list(nameless().json["saved_edits"]), LABELS.read_text()) == (["labels.txt"], "0\n1\n2\n")
 
 
 def test_an_engine_of_a_tensorrt_that_no_deepstream_has_gets_a_warning(rerun):

@@ -109,7 +109,7 @@ def test_frames_are_made_of_the_images_as_chosen_or_else_as_the_engine_takes_the
 @pytest.mark.parametrize("kind", [detrt.ProfileOptions, detrt.CompareOptions])
 def test_a_frame_size_that_is_too_large_is_refused(kind):
     with pytest.raises(detrt.InputError, match="frame_size cannot be 5000"):
-        validated(kind(frame_size=(5000, 8)))
+        validated(kind(frame_size=(5000, 8)), kind)
 
 
 def test_the_sweep_stays_in_the_range():

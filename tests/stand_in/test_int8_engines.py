@@ -86,6 +86,15 @@ def test_a_rebuild_keeps_the_scales_and_does_not_calibrate(built, tmp_path):
     assert "Calibrating" not in steps
 
 
+def test_a_rebuild_keeps_the_budget_unless_it_is_given_another(built, tmp_path):
+    again = detrt.build(built.swapped_onnx, tmp_path / "again.engine", detrt.BuildOptions(timing=BRIEFLY))
+    assert again.manifest.check.loss.limit == 50
+    strict = detrt.BuildOptions(check=detrt.CheckOptions(max_loss=0), timing=BRIEFLY)
+    with pytest.raises(detrt.ParityError, match=r"\(limit 0\)") as refusal:
+        detrt.build(built.swapped_onnx, tmp_path / "strict.engine", strict)
+    assert "fp32" not in str(refusal.value)
+
+
 def test_an_engine_that_differs_from_its_graph_fails_whatever_loss_is_allowed(built, tmp_path, monkeypatch):
     """The stand-in runs the graph that it was given to build, so a wrong scale there is a wrong engine."""
     from detrt.building import target

@@ -22,6 +22,6 @@ def build(
 
     A failed check raises `ParityError`. Unless it all succeeds, no file is written or changed.
     """
-    options = validated(options or BuildOptions())
+    options = validated(options, BuildOptions)
     form = chosen_frames(options) or (END_TO_END if options.end_to_end else None)
     return build_checked_engine(model, None if output is None else Path(output), options, form, progress)

@@ -24,7 +24,7 @@ from detrt.system.tensorrt_install import choose_runtime
 @out_of_memory_is_named
 def compare(model: Model, options: CompareOptions | None = None, progress: Progress = silent) -> CompareResult:
     """Build an engine for each way to run the attention, check each, and time them in turns. No file is kept."""
-    options = validated(options or CompareOptions())
+    options = validated(options, CompareOptions)
     original = open_original(model, options.model, options.shapes, progress, options.check.images)
     inputs, batch = original.inputs, batch_range(original.inputs, {}, options.shapes, {})
     if find_gpu() is None or (runtime := choose_runtime()).gpu is None:

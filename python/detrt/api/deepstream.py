@@ -19,7 +19,7 @@ from detrt.engine.manifest import Manifest
 from detrt.errors import InputError, out_of_memory_is_named
 from detrt.files import tidy, together
 from detrt.graph.passes.processing.forms import require_deepstream_resize, suit_deepstream
-from detrt.options import BuildOptions, DeepStreamOptions, DetectOptions, validated
+from detrt.options import BuildOptions, DeepStreamOptions, DetectOptions, of_kind, validated
 from detrt.progress import Progress, silent
 from detrt.shapes import MAX_BATCH
 from detrt.sources.names import Model, is_onnx
@@ -69,7 +69,7 @@ def build_for_deepstream(
 
     A failed check raises `ParityError`, and then no file is written or changed.
     """
-    options, folder = _usable_options(options or DeepStreamOptions()), Path(folder)
+    options, folder = _usable_options(options), Path(folder)
     tidy(folder)
     sources, texts = read_sources(options.sources), _existing_texts(folder)
     kept_app = None if sources else texts.get(APP_CONFIG)
@@ -89,10 +89,9 @@ def build_for_deepstream(
     app = deepstream_app.read_settings(new_app if kept_app is None else kept_app)
     thresholds = options.threshold, deepstream_nvinfer.read_threshold(texts.get(INFER_CONFIG, ""))
     threshold = next((value for value in thresholds if value is not None), DetectOptions().threshold)
-    files = {
-        LABELS: plan.labels.as_text(),
-        INFER_CONFIG: deepstream_nvinfer.infer_config(manifest, plan.labels, threshold, app.frame_size),
-    }
+    keeps_labels = deepstream_folder.was_edited(folder, LABELS) and plan.labels.gives_way_to(texts[LABELS])
+    files = {} if keeps_labels else {LABELS: plan.labels.as_text()}
+    files[INFER_CONFIG] = deepstream_nvinfer.infer_config(manifest, plan.labels, threshold, app.frame_size)
     progress(f"Writing {folder}")
     saved = deepstream_folder.write_files(folder, files | ({APP_CONFIG: new_app} if kept_app is None else {}), library)
     return DeepStreamFolder(
@@ -106,19 +105,22 @@ def build_for_deepstream(
         threshold=threshold,
         saved_edits=saved,
         command=deepstream_app.start_command(folder, library, count),
-        warnings=list(_warnings(manifest, plan, app)),
+        warnings=list(_warnings(manifest, plan, app, keeps_labels=keeps_labels)),
     )
 
 
-def _usable_options(options: DeepStreamOptions) -> DeepStreamOptions:
+def _usable_options(options: DeepStreamOptions | None) -> DeepStreamOptions:
     """The sources are checked here, because the usual message about a bad value would repeat their passwords."""
+    options = of_kind(options, DeepStreamOptions)
     given: Any = options.sources
     sources = given if isinstance(given, list | tuple) else [given]
     if not all(isinstance(source, str | os.PathLike) for source in sources):
         raise InputError("sources must be a list of strings or paths")
     if len(sources) > MAX_BATCH:
         raise InputError(f"deepstream-app takes at most {MAX_BATCH} sources, not {len(sources)}")
-    options = replace(validated(replace(options, sources=())), sources=tuple(map(os.fsdecode, sources)))
+    options = replace(
+        validated(replace(options, sources=()), DeepStreamOptions), sources=tuple(map(os.fsdecode, sources))
+    )
     for name in ("frames", "bgr", "end_to_end", "embed_plugin"):
         if getattr(options.build, name):
             raise InputError(f"{name} cannot be used: DeepStream takes one float input, and no code in an engine")
@@ -165,11 +167,13 @@ def _usable_labels(conventions: Conventions) -> Labels:
     return labels_of(conventions)
 
 
-def _warnings(manifest: Manifest, plan: _Plan, app: AppSettings) -> Iterator[str]:
+def _warnings(manifest: Manifest, plan: _Plan, app: AppSettings, *, keeps_labels: bool) -> Iterator[str]:
     conventions, runtime, labels = manifest.description, manifest.runtime, plan.labels
     unrecorded = [line for line in conventions.still_assumed(plan.assumed) if line not in manifest.source.assumed]
     yield from (f"the model does not say, so this was assumed: {setting}" for setting in unrecorded)
-    if not conventions.class_names:
+    if keeps_labels:
+        yield f"the model has no class names, so your edited {LABELS} was kept."
+    elif not conventions.class_names:
         ids = f"the model has no class names, so {LABELS} has the ids from 0 to {len(labels.names) - 1}"
         dropped = ", and DeepStream drops any higher one" if labels.may_lack_ids else ""
         yield f"{ids}{dropped}. Give --class-names."

@@ -44,7 +44,7 @@ class Detector:
         examples: Sequence[Item] = (),
     ) -> None:
         """If the model does not say how its pixels are scaled, eight `examples` of images or one video may show it."""
-        options = validated(options or DetectOptions())
+        options = validated(options, DetectOptions)
         backend, self.description, self.assumed = open_backend(model, options.run, examples, progress)
         self.where, self.threshold = backend.where, options.threshold
         self._pipeline = Pipeline(backend, self.description)

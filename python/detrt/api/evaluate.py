@@ -8,7 +8,7 @@ from pathlib import Path
 
 from detrt.api.detect import Detector
 from detrt.detection.categories import match_classes
-from detrt.detection.evaluation import open_dataset, score_detector
+from detrt.detection.evaluation import collect_detections, open_dataset
 from detrt.errors import InputError, out_of_memory_is_named
 from detrt.options import ClassMatch, DetectOptions, EvalOptions, validated
 from detrt.progress import Progress, silent
@@ -45,11 +45,13 @@ def evaluate(
     progress: Progress = silent,
 ) -> EvalResult:
     """COCO's box AP and AR of one or two models or engines."""
-    options = validated(options or EvalOptions())
+    options = validated(options, EvalOptions)
     models = [models] if isinstance(models, str | os.PathLike) else list(models)
     if len(models) not in (1, 2):
         raise InputError(f"name one model, or two to compare, and not {len(models)}")
     dataset = open_dataset(Path(annotations), Path(images), progress)
+    from detrt.detection.scoring import score
+
     scored = []
     with ExitStack() as opened:
         every_box = DetectOptions(run=options.run, threshold=0)
@@ -61,7 +63,8 @@ def evaluate(
             for detector in detectors
         ]
         for model, detector, (rule, categories) in zip(models, detectors, matches, strict=True):
-            scores = score_detector(os.fspath(model), detector.stream(dataset.files), dataset, categories, progress)
+            found = collect_detections(os.fspath(model), detector.stream(dataset.files), dataset, categories, progress)
+            scores = score(dataset.truth, found, progress)
             scored.append(
                 ModelScores(
                     os.fspath(model), detector.where, detector.assumed, rule, scores.metrics, scores.by_category

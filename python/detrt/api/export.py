@@ -29,7 +29,7 @@ def export(
     model: Model, output: str | os.PathLike[str], options: ExportOptions | None = None, progress: Progress = silent
 ) -> ExportResult:
     """Write a checkpoint's detector, head or decoder as ONNX, with a free batch."""
-    options, output = validated(options or ExportOptions()), Path(output)
+    options, output = validated(options, ExportOptions), Path(output)
     checkpoint = load_checkpoint(model, options.model, progress)
     from detrt.model.export import export_network
 

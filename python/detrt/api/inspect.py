@@ -56,7 +56,7 @@ class Inspection:
 @out_of_memory_is_named
 def inspect(model: str | os.PathLike[str], shapes: Shapes | None = None, progress: Progress = silent) -> Inspection:
     """Say what an ONNX file holds, and what `swap` would find in it. `shapes` gives sizes to dynamic dimensions."""
-    sizes = validated(SwapOptions(shapes=dict(shapes or {}))).shapes
+    sizes = validated(SwapOptions(shapes=dict(shapes or {})), SwapOptions).shapes
     network = read_network(Path(model)).network
     inputs, outputs, precision = network.inputs, network.declared_outputs, network.precision
     swapped_before = {node.name for node in network.attention_nodes}

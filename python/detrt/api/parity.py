@@ -25,7 +25,7 @@ def check_parity(
     progress: Progress = silent,
 ) -> Check:
     """Compare an ONNX file or an engine with a model, or with reference data that `build` saved."""
-    options, path = validated(options or ParityOptions()), Path(candidate)
+    options, path = validated(options, ParityOptions), Path(candidate)
     if options.save and options.save.suffix != ".npz":
         raise InputError(f"{options.save}: the name of reference data must end in .npz")
     tidy(path.parent)  # A kept graph and its reference data must be of one build.

@@ -40,7 +40,7 @@ def profile(
 
     `html` is a page to write.
     """
-    options, path = validated(options or ProfileOptions()), Path(engine)
+    options, path = validated(options, ProfileOptions), Path(engine)
     if path.suffix.lower() == ".onnx":
         raise InputError(f"{path} is not an engine: make one with detrt build")
     stored = manifest.load(path)

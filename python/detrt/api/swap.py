@@ -55,7 +55,7 @@ def swap(
 
     A file with nothing to swap is an error, unless a precision or frames are asked for too.
     """
-    options, model, output = validated(options or SwapOptions()), Path(model), Path(output)
+    options, model, output = validated(options, SwapOptions), Path(model), Path(output)
     samples = CheckOptions(images=options.images) if options.images else CheckOptions(samples=_GENERATED_PICTURES)
     form = chosen_frames(options)
     original = open_onnx(model, options.model, options.shapes, progress, options.images)

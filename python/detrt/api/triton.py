@@ -44,7 +44,7 @@ def write_triton_model(
 
     Edits to an existing configuration are kept. An engine that does not fit the model raises `InputError`.
     """
-    options, engine = validated(options or TritonOptions()), Path(engine)
+    options, engine = validated(options, TritonOptions), Path(engine)
     stored = manifest.load(engine)
     name = engine.stem.removesuffix(".rtx") if options.name is None else options.name
     if not _NAME.fullmatch(name):

@@ -5,18 +5,19 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from detrt.building.forms import Form
+from detrt.conventions import PIXEL_SETTINGS
 from detrt.engine import build_files, manifest
 from detrt.errors import InputError
 from detrt.files import tidy
 from detrt.graph.network import Network
-from detrt.graph.report import Source
+from detrt.graph.report import Quantization, Source
 from detrt.input_shapes import batch_range
 from detrt.options import BuildOptions, ModelOptions
 from detrt.parity import reference_file
 from detrt.parity.check import Standard
 from detrt.parity.image_split import ImageSplit
 from detrt.parity.reference import Reference
-from detrt.progress import Progress
+from detrt.progress import Notice, Progress
 from detrt.shapes import MAX_ELEMENTS, BatchRange, Shape
 from detrt.sources.names import Model
 from detrt.sources.original import Original, open_original
@@ -44,13 +45,14 @@ class BuildInputs:
             network.report.source = Source(self.original.name, manifest.sha256(weights), self.original.assumed)
         return network
 
-    def standard(self, options: BuildOptions, progress: Progress) -> Standard:
-        original = self.original
+    def standard(self, options: BuildOptions, quantization: Quantization | None, progress: Progress) -> Standard:
+        """The `quantization` is an earlier build's, whose budget still holds unless the options set another."""
+        original, max_loss = self.original, options.check.max_loss
         if self.reference is None:
             return original.standard(options.check, progress, self.split, self.form.frames if self.form else None)
-        return Standard(
-            self.reference, None if original.is_compiled else original.network, None, options.check.max_loss
-        )
+        if max_loss is None and quantization and quantization.layers:
+            max_loss = quantization.loss.limit_without_annotations
+        return Standard(self.reference, None if original.is_compiled else original.network, None, max_loss)
 
 
 def open_inputs(model: Model, options: BuildOptions, form: Form | None, progress: Progress) -> BuildInputs:
@@ -80,6 +82,9 @@ def open_inputs(model: Model, options: BuildOptions, form: Form | None, progress
         is_corrected |= reference.conventions.signature != original.conventions.signature
         # An engine that scales the pixels itself can only be checked on data that was scaled in the same way.
         reference.require_conventions(original.conventions, () if form else ("unknown", "option"))
+        recorded, wanted = reference.conventions.of_model(), original.conventions.of_model()
+        if any(recorded.value_of(name) != wanted.value_of(name) for name in PIXEL_SETTINGS):
+            progress(Notice(f"The check runs on the inputs in {saved}, which keep their earlier pre-processing"))
         reference = reference.read_as(original.conventions)
     return BuildInputs(original, batch, form, split, saved, reference, is_corrected)
 

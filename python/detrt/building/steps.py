@@ -63,7 +63,7 @@ def build_checked_engine(
         size_before = network.report.source_size = network.report.source_size or count_size(network)
         run_passes(network, ATTENTION_PASSES, progress)
         attention = choose_attention_path(network, runtime, options, progress)
-        standard = given.standard(options, progress)
+        standard = given.standard(options, network.report.quantization, progress)
         recorded = standard.reference.conventions.preprocessing
         feeds = standard.reference.samples.range_feeds(network.inputs, recorded, given.original.conventions)
         budget = loss_budget(network, standard, given.split, options.check) if given.split else None

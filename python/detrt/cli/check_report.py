@@ -10,7 +10,7 @@ from detrt.cli.blocks import LABEL_WIDTH, Block, Field, Headline, Table, details
 from detrt.cli.reports import plural, sentence
 
 if TYPE_CHECKING:
-    from detrt.parity.results import Check, Count
+    from detrt.parity.results import Check, Count, Loss
 
 _UNITS = {"boxes": " in 1 - IoU", "scores": " in the logit"}
 
@@ -38,7 +38,9 @@ def findings(check: Check) -> Iterator[Block]:
     if check.passed:
         yield from (Field("", sentence(element)) for element in check.elements)
     if check.loss and check.loss.accepted:
-        yield Field("Note", "Accepted: some errors are over their limits, but the loss is within its own")
+        yield Field(
+            "Note", "Accepted: boxes or scores differ by more than rounding explains, so the loss of AP decides"
+        )
         yield from details(Field("", error) for error in check.loss.accepted)
     yield from (Field("Problem", failure) for failure in check.failures)
     if check.diagnosis:
@@ -59,16 +61,26 @@ def _scope(check: Check) -> Iterator[str]:
 
 def _errors_and_limits(check: Check) -> Iterator[list[str]]:
     if check.passed:
+        has_limits = not (check.loss and check.loss.accepted)
         # One size of each error is shown, about where it begins to cost accuracy. `--json` has them all.
         for _, totals in groupby(check.totals, key=lambda count: count.measure):
-            yield _count_row(list(totals)[-3])
-    if (loss := check.loss) and str(loss) not in check.failures:
-        scoring = loss.measured
-        name = f", from {scoring.original:.2f} to {scoring.candidate:.2f}" if scoring else ", by estimate"
-        points = f"{loss.points:.{4 if 0 < loss.points < 0.01 else 2}f}"
-        yield [f"AP points lost{name}", points, "" if loss.limit is None else f"limit {loss.limit:g}"]
+            yield _count_row(list(totals)[-3], has_limit=has_limits)
+    if loss := check.loss:
+        yield from _loss_rows(loss, is_a_failure=str(loss) in check.failures)
 
 
-def _count_row(count: Count) -> list[str]:
+def _loss_rows(loss: Loss, *, is_a_failure: bool) -> Iterator[list[str]]:
+    """The limit stands beside the figure that is held to it. A failure has that figure in its own words."""
+    estimate = ["AP points lost, by estimate", f"{loss.estimated:.{4 if 0 < loss.estimated < 0.01 else 2}f}"]
+    rows = [(estimate, loss.deciding_scoring is None)]
+    if scoring := loss.measured:
+        name = f"AP points lost, from {scoring.original:.2f} to {scoring.candidate:.2f}"
+        rows.append(([name, scoring.loss_in_words()], loss.deciding_scoring is not None))
+    for cells, decides in rows:
+        if not (decides and is_a_failure):
+            yield [*cells, f"limit {loss.limit:g}" if decides and loss.limit is not None else ""]
+
+
+def _count_row(count: Count, *, has_limit: bool) -> list[str]:
     name = f"{count.measure} off by over {count.error:g}{_UNITS.get(count.measure, '')}"
-    return [name, f"{count.wrong} of {count.detections}", f"limit {count.limit}"]
+    return [name, f"{count.wrong} of {count.detections}", f"limit {count.limit}" if has_limit else ""]

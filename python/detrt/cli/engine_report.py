@@ -59,6 +59,11 @@ def _speed(speed: Int8Speed | None) -> str:
 
 
 def _cautions(manifest: Manifest) -> Iterator[Block]:
+    loss = manifest.check.loss
+    if loss and loss.limit is not None and (raised := loss.limit_without_annotations or 0) > loss.limit:
+        yield Field(
+            "Note", f"The kept files hold no annotations, so a build from them allows an estimate of {raised:g}."
+        )
     if manifest.attention.embedded:
         yield Field("Plugin", "The engine holds the plugin. detrt loads it with --allow-host-code.")
     elif manifest.attention.plugin_library:

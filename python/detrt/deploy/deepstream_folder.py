@@ -22,6 +22,12 @@ def existing_bytes(path: Path) -> bytes | None:
     return read_bytes(path)
 
 
+def was_edited(folder: Path, name: str) -> bool:
+    """Tell whether the folder has this file, and it is not as detrt last wrote it."""
+    content = existing_bytes(folder / name)
+    return content is not None and _sha256(content) != _read_checksums(folder).get(name)
+
+
 def write_files(folder: Path, texts: Mapping[str, str], library: Path | None) -> dict[str, Path]:
     """Write the texts under their names, and copy the library. Return where each edited file was saved first."""
     checksums = _read_checksums(folder)
@@ -29,7 +35,7 @@ def write_files(folder: Path, texts: Mapping[str, str], library: Path | None) ->
     saved: dict[str, Path] = {}
     for name, text in texts.items():
         old, new = existing_bytes(folder / name), text.encode()
-        if old not in (None, new) and _sha256(old or b"") != checksums.get(name):
+        if old != new and was_edited(folder, name):
             saved[name] = free_backup_name(folder / name)
             contents[saved[name]] = old or b""
         contents[folder / name], checksums[name] = new, _sha256(new)

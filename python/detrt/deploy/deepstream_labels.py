@@ -24,6 +24,11 @@ class Labels:
     def as_text(self) -> str:
         return "".join(f"{name}\n" for name in self.names)
 
+    def gives_way_to(self, edited: str) -> bool:
+        """Tell whether these are mere ids, and the text that the user edited has a name for each."""
+        are_ids = self.names == [str(number) for number in range(len(self.names))]
+        return are_ids and sum(map(bool, edited.splitlines())) == len(self.names)
+
 
 def labels_of(conventions: Conventions) -> Labels:
     """List a model's classes, from the conventions that it had before it was given DeepStream's form.

@@ -1,10 +1,10 @@
-"""Scoring a detector on annotated images. faster-coco-eval is an extra, so it is imported late."""
+"""Running a detector on annotated images, for scoring. faster-coco-eval is an extra, so it is imported late."""
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
 from detrt.detection.annotations import Dataset, check_images, read_annotations
 from detrt.detection.boxes import Boxes
@@ -12,9 +12,6 @@ from detrt.detection.counting import counted
 from detrt.errors import InputError
 from detrt.progress import Progress
 from detrt.requirements import require_packages
-
-if TYPE_CHECKING:
-    from detrt.detection.scoring import Scores
 
 
 def open_dataset(annotations: Path, images: Path, progress: Progress) -> Dataset:
@@ -26,15 +23,18 @@ def open_dataset(annotations: Path, images: Path, progress: Progress) -> Dataset
     return dataset
 
 
-def score_detector(
+def collect_detections(
     name: str, detections: Iterable[Boxes], dataset: Dataset, categories: Mapping[int, int], progress: Progress
-) -> "Scores":
-    """The `detections` are those of the data set's files, in order. `categories` has each class's category."""
-    from detrt.detection.scoring import found_rows, score
+) -> NDArray[np.float64]:
+    """Return the rows that `scoring.score` takes.
+
+    The `detections` are those of the data set's files, in order. `categories` has each class's category.
+    """
+    from detrt.detection.scoring import found_rows
 
     rows = []
     for number, boxes in enumerate(counted(detections, len(dataset.files), f"Running {name}", progress)):
         if boxes.error:
             raise InputError(boxes.error)
         rows.append(found_rows(number, boxes, categories))
-    return score(dataset.truth, np.concatenate(rows), progress)
+    return np.concatenate(rows)

@@ -1,7 +1,7 @@
 """COCO's average precision and recall, by faster-coco-eval."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -46,6 +46,15 @@ def score(truth: Truth, found: NDArray[np.float64], progress: Progress = silent)
     means = [float(column[column >= 0].mean()) if (column >= 0).any() else None for column in columns]
     by_category = {truth.categories[category]: float(row[0]) for category, row in stats.items() if row[0] >= 0}
     return Scores(dict(zip(METRICS, means, strict=True)), by_category)
+
+
+def ap_of_parts(truth: Truth, found: NDArray[np.float64], count: int) -> list[float]:
+    """Deal the images into `count` parts, and return the AP of each part that has objects to find."""
+    parts = (
+        (replace(truth, objects=truth.objects[truth.objects[:, 0] % count == part]), found[found[:, 0] % count == part])
+        for part in range(count)
+    )
+    return [score(objects, rows).metrics["AP"] or 0 for objects, rows in parts if not objects.objects[:, 7].all()]
 
 
 def _by_category(rows: NDArray[np.float64]) -> dict[int, NDArray[np.float64]]:

@@ -1,14 +1,11 @@
 """The command that builds an engine again from the files that `build` kept beside it."""
 
-import math
 import shlex
 from dataclasses import astuple
 from pathlib import Path
 
 from detrt.engine.manifest import ASKED_FOR, Manifest, kept_files
 from detrt.files import as_argument
-from detrt.parity.limits import DEFAULT_LOSS
-from detrt.parity.results import Check
 from detrt.shapes import BatchRange, format_shape
 from detrt.tensors import batch_input
 
@@ -39,11 +36,5 @@ def _numerics_options(manifest: Manifest) -> list[str]:
     """Return the options that say how the engine computes, and how much accuracy that may cost."""
     words = ["--precision", manifest.float_precision] if manifest.float_precision != "fp16" else []
     words += ["--attention", "portable"] if manifest.attention.reason == ASKED_FOR else []
-    return words + (["--max-loss", f"{limit:g}"] if (limit := _loss_limit(manifest.check)) is not None else [])
-
-
-def _loss_limit(check: Check) -> float | None:
-    """The kept files hold no annotations, so a loss that was measured on some must be allowed as an estimate."""
-    if check.loss is None or check.loss.measured is None:
-        return check.loss.max_loss if check.loss else None
-    return min(100, math.ceil(10 * (check.loss.estimated + DEFAULT_LOSS)) / 10) if check.loss.accepted else None
+    limit = manifest.check.loss.limit_without_annotations if manifest.check.loss else None
+    return words + ([] if limit is None else ["--max-loss", f"{limit:g}"])

@@ -59,15 +59,17 @@ class MeasuredLoss:
 
     points: float
     standard_error: float
-    """This is that of the estimate, from how much it differs among the images."""
+    """This comes from how much the loss differs among the images."""
     limit: float
     annotations: str | None
-    """The loss is of true AP on these annotations. Without any, it is estimated from the original's detections."""
+    """The loss is of true AP on these annotations. With None, it is estimated from the original's detections."""
     images: int
     keeps_budget: bool
     """Whether the graph passed its check, with a standard error to spare."""
     doubts: list[str]
     """These say why that check failed or was inconclusive."""
+    limit_without_annotations: float | None = None
+    """A later build from this graph and its reference data holds the estimate to this, unless it is given a limit."""
 
     def __str__(self) -> str:
         kind = "of true AP" if self.annotations else "of AP by estimate"

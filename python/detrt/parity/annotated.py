@@ -3,12 +3,15 @@
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
 
 from detrt.conventions import Conventions
 from detrt.detection.backend import Backend
 from detrt.detection.categories import match_classes
 from detrt.detection.counting import spread
-from detrt.detection.evaluation import open_dataset, score_detector
+from detrt.detection.evaluation import collect_detections, open_dataset
 from detrt.detection.pipeline import Pipeline
 from detrt.errors import InputError
 from detrt.files import readable
@@ -19,6 +22,16 @@ from detrt.parity.results import Scoring
 from detrt.parity.runner import Runner, quiet_polygraphy
 from detrt.progress import Progress
 from detrt.tensors import smallest_batch
+
+_PARTS = 8
+"""The standard error of a loss comes from how much it differs among this many parts of the images."""
+
+
+class _Points(NamedTuple):
+    """An AP in points of 100, on all the images and on each part of them."""
+
+    whole: float
+    parts: list[float]
 
 
 class AnnotatedImages:
@@ -57,13 +70,18 @@ class AnnotatedImages:
             conventions = replace(conventions, preprocessing=stored.preprocessing, in_graph=stored.in_graph)
         with _pipeline(candidate.runner, batch, conventions) as pipeline:
             points = self._points(pipeline, f"the {candidate.kind}")
-        return Scoring(self._name, len(self._dataset.files), self._original, points)
+        losses = np.subtract(self._original.parts, points.parts)
+        # Fewer parts would give too rough a standard error.
+        error = float(losses.std(ddof=1) / np.sqrt(_PARTS)) if len(losses) == _PARTS else None
+        return Scoring(self._name, len(self._dataset.files), self._original.whole, points.whole, error)
 
-    def _points(self, pipeline: Pipeline, name: str) -> float:
-        detections = pipeline.detect(self._dataset.files, threshold=0)
-        return 100 * (
-            score_detector(name, detections, self._dataset, self._categories, self._progress).metrics["AP"] or 0
-        )
+    def _points(self, pipeline: Pipeline, name: str) -> _Points:
+        from detrt.detection.scoring import ap_of_parts, score
+
+        detections, truth = pipeline.detect(self._dataset.files, threshold=0), self._dataset.truth
+        found = collect_detections(name, detections, self._dataset, self._categories, self._progress)
+        whole = score(truth, found, self._progress).metrics["AP"] or 0
+        return _Points(100 * whole, [100 * ap for ap in ap_of_parts(truth, found, _PARTS)])
 
 
 @contextmanager

@@ -59,13 +59,14 @@ def _judge(standard: Standard, network: Network, progress: Progress) -> Measured
     loss = result.loss
     if loss is None:
         return MeasuredLoss(100.0, 0.0, limit, None, standard.reference.samples.image_count, False, result.failures)
-    error, scoring = loss.standard_error or 0.0, loss.measured
+    error, scoring = loss.standard_error or 0.0, loss.deciding_scoring
     return MeasuredLoss(
         points=loss.points,
-        standard_error=error,
+        standard_error=scoring.standard_error or error if scoring else error,
         limit=limit,
         annotations=scoring.annotations if scoring else None,
         images=scoring.images if scoring else standard.reference.samples.image_count,
         keeps_budget=result.passed and loss.points + error <= limit,
+        limit_without_annotations=loss.limit_without_annotations,
         doubts=result.failures + result.shortfalls,
     )

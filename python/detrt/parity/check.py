@@ -176,10 +176,14 @@ def _diagnose(standard: Standard, candidate: Candidate, comparer: Comparer, deci
     ):
         sentences = [str(culprit)]
         remedies = [option for option in remedies if option.startswith("--precision") == culprit.only_when_rounded]
+    elif candidate.precision == "int8" and decision.could_be_accepted:
+        sentences, remedies = ["INT8 costs more AP than the limit allows, so quantize fewer layers."], []
     elif measures:
         sentences.append("See that both sides come from the same weights.")
     if remedies:
         sentences.append(f"Try to make it with {', or with '.join(remedies)}.")
+    if (loss := decision.loss) and loss.measured and not loss.deciding_scoring and decision.could_be_accepted:
+        sentences.append(f"{loss.measured.images} annotated images are too few to overrule the estimate.")
     if decision.could_be_accepted and decision.loss and standard.max_loss is None:
         sentences.append("If you know of this loss and accept it, allow it with --max-loss POINTS.")
     return " ".join(sentences) or "Compare the two models' inputs and outputs with detrt inspect."

@@ -77,6 +77,8 @@ MOST_DIFFERING_IMAGES = 0.9
 
 DEFAULT_LOSS = 0.5
 """This many AP points may be lost where the loss is judged and the user has set no limit."""
+SURE_STANDARD_ERRORS = 2.0
+"""A true loss that is this many standard errors below the limit passes, whatever the estimate is."""
 
 AGREEING = (0.1, 0.5)
 """A report counts a detection as matched within these errors, in 1 - IoU and in the logit."""

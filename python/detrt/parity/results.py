@@ -1,9 +1,11 @@
 """What a check compared and how it came out. A manifest stores it."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from detrt.options import Numerics
+from detrt.parity.limits import DEFAULT_LOSS, SURE_STANDARD_ERRORS
 
 Verdict = Literal["passed", "inconclusive", "failed"]
 
@@ -58,6 +60,19 @@ class Scoring:
     images: int
     original: float
     candidate: float
+    standard_error: float | None = None
+    """This is that of the loss. It is None if too few images have objects."""
+
+    @property
+    def loss(self) -> float:
+        return self.original - self.candidate
+
+    def proves_within(self, limit: float) -> bool:
+        """Tell whether the loss is so far below the limit that the choice of images cannot be the reason."""
+        return self.standard_error is not None and self.loss + SURE_STANDARD_ERRORS * self.standard_error <= limit
+
+    def loss_in_words(self) -> str:
+        return f"{self.loss:.2f}" + ("" if self.standard_error is None else f" +/- {self.standard_error:.2f}")
 
 
 @dataclass(frozen=True)
@@ -77,15 +92,32 @@ class Loss:
     """This is that of the estimate. It is worked out for a quantized candidate alone."""
 
     @property
+    def deciding_scoring(self) -> Scoring | None:
+        """Return the true AP if the loss is judged by it, and None if it is judged by the estimate.
+
+        The true AP of a few images can hide a loss by chance. So it overrules a larger estimate only if it is sure.
+        """
+        scoring = self.measured
+        is_sure = scoring and self.limit is not None and scoring.proves_within(self.limit)
+        return scoring if scoring and (is_sure or not scoring.loss < self.estimated) else None
+
+    @property
     def points(self) -> float:
-        return self.measured.original - self.measured.candidate if self.measured else self.estimated
+        return scoring.loss if (scoring := self.deciding_scoring) else self.estimated
+
+    @property
+    def limit_without_annotations(self) -> float | None:
+        """Return the `max_loss` under which the same candidate passes where there is only the estimate."""
+        if self.measured is None or self.limit is None or self.estimated + (self.standard_error or 0) <= self.limit:
+            return self.max_loss
+        return min(100, math.ceil(10 * (self.estimated + DEFAULT_LOSS)) / 10) if self.accepted else None
 
     def __str__(self) -> str:
         limit = "" if self.limit is None else f" (limit {self.limit:g})"
-        if not (scoring := self.measured):
+        if not (scoring := self.deciding_scoring):
             return f"an estimated {self.points:.{2 if self.points >= 0.01 else 4}f} AP points are lost{limit}"
         change = f"from {scoring.original:.2f} to {scoring.candidate:.2f} on {scoring.images} annotated images"
-        return f"AP goes {change}, a loss of {self.points:.2f} points{limit}"
+        return f"AP goes {change}, a loss of {scoring.loss_in_words()} points{limit}"
 
 
 @dataclass(frozen=True)
