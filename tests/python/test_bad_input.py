@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+import detrt
 from detrt import InputError
 from detrt.input_shapes import batch_range
 from detrt.shapes import BatchRange, format_shape, parse_shapes, parse_size
@@ -212,3 +213,26 @@ def test_an_unforeseen_exception_does_not_look_like_a_failed_check(command, demo
     assert (result.status, result.json["exit_status"]) == (4, 4)
     assert "ZeroDivisionError" in result.json["error"]
     assert "Traceback" in result.text
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["photo.png", "--mean", "123.7,116.3,103.5", "--std", "58,57,57"], "divide its numbers by 255"),
+        (["photo.png", "--std", "255,255,255"], "--std is for pixels from 0 to 1"),
+        (["photo.png", "--save", "photo.png"], "photo.png is not a folder"),
+        (["nest"], "subfolders such as nest/train are not searched"),
+    ],
+)
+def test_a_slip_in_detect_is_named(command, demo_onnx, arguments, words):
+    Image.new("RGB", (8, 8)).save("photo.png")
+    Path("nest/train").mkdir(parents=True)
+    result = command("detect", demo_onnx, *arguments)
+    assert (result.status, words in result.json["error"]) == (2, True), result.json
+
+
+def test_options_of_another_kind_are_refused_and_a_bad_value_has_its_plain_name(demo_onnx):
+    with pytest.raises(detrt.InputError, match="must be a DetectOptions, not a ModelOptions"):
+        detrt.Detector(demo_onnx, detrt.ModelOptions())
+    with pytest.raises(detrt.InputError, match=r"^batch cannot be 0"):
+        detrt.Detector(demo_onnx, detrt.DetectOptions(run=detrt.RunOptions(batch=0)))

@@ -59,6 +59,9 @@ def conventions(known: Conventions) -> Iterator[Block]:
         rows = f", rows of {','.join(signature.columns)}" if signature.columns else ""
         outputs["signature"] = f"{signature.box_format} boxes{frame}{rows}"
     for title, settings in (("Pixels", inputs), ("Outputs", outputs)):
+        if title == "Outputs" and known.in_graph:  # The graph's own post-processing sets them, so nothing was assumed.
+            yield Detail(Field(title, ", ".join(settings.values())))
+            continue
         by_origin: dict[str, list[str]] = {}
         for name, words in settings.items():
             if known.origins.get(name, "unknown") != "unknown":
@@ -90,12 +93,18 @@ def gains(layers: int, form: str, change: SizeChange | None) -> Iterator[Block]:
     if change is None:
         return
     before, after = change.before, change.after
+    costs = []
     for name, old, new, words in (
         ("weights", before.weight_bytes, after.weight_bytes, _megabytes),
         ("multiply-adds", before.multiply_adds, after.multiply_adds, _large_number),
     ):
-        if old and new and words(old) != words(new):
-            yield Field("", f"{name} {'down' if new < old else 'up'} from {words(old)} to {words(new)}")
+        if not (old and new) or words(old) == words(new):
+            continue
+        if new < old:
+            yield Field("", f"{name} down from {words(old)} to {words(new)}")
+        else:
+            costs.append(f"{name} up from {words(old)} to {words(new)}")
+    yield from (Field("" if number else "Cost", cost) for number, cost in enumerate(costs))
 
 
 def _megabytes(count: int) -> str:

@@ -22,7 +22,7 @@ def to_eight_bits(pixels: NDArray[Any], bits: int | None) -> NDArray[np.uint8]:
     used = brightest.bit_length()
     if bits is None and 0 < used <= _MOST_CAMERA_BITS:
         raise InputError(
-            f"it has 16 bits, but its brightest pixel is {brightest}, so it may be dark or may use only "
+            f"it has more than 8 bits, but its brightest pixel is {brightest}, so it may be dark or may use only "
             f"{max(8, used + used % 2)} of them: say how many with --bits"
         )
     if used > (bits := bits or 16):

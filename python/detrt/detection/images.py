@@ -44,7 +44,9 @@ def find_images(path: Path) -> list[Path]:
     named = (p for p in path.iterdir() if p.suffix.lower() in suffixes and not p.name.startswith("."))
     found = sorted(p for p in named if not p.is_dir())
     if not found:
-        raise InputError(f"{path}: the folder holds no images (a video must be named by itself)")
+        inner = min((p for p in path.iterdir() if p.is_dir() and not p.name.startswith(".")), default=None)
+        hint = f"subfolders such as {inner} are not searched" if inner else "videos in a folder are not read"
+        raise InputError(f"{path}: the folder holds no images ({hint})")
     return found
 
 

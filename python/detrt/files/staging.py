@@ -39,6 +39,8 @@ def staged(outputs: Sequence[Path], inputs: Iterable[Path] = ()) -> Iterator[Pat
                 _check_outputs(outputs, inputs)
                 folder.mkdir(parents=True, exist_ok=True)
                 drafts = cleanup.enter_context(scratch_folder(folder))
+        except FileExistsError as error:
+            raise InputError(f"cannot write {outputs[0]}: {error.filename} is not a folder") from error
         except OSError as error:
             raise InputError(f"cannot write {outputs[0]}: {error.strerror}") from error
         yield drafts

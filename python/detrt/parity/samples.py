@@ -146,7 +146,8 @@ class Samples:
             if name not in alike and len(alike) != 1:
                 listed = ", ".join(f"{key}:{format_shape((None, *a.shape[1:]))}" for key, a in self.batched.items())
                 raise InputError(
-                    f"the original's inputs ({listed}) have nothing for {name}:{format_shape(wanted.shape)}"
+                    f"the two sides take different inputs: the original has {listed}, "
+                    f"and nothing of the shape of the candidate's {name}:{format_shape(wanted.shape)}"
                 )
             array = alike.get(name, next(iter(alike.values())))
             if roles[name] == "image":

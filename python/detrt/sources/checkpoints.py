@@ -26,7 +26,9 @@ def load_checkpoint(model: Model, options: ModelOptions, progress: Progress) -> 
     on_hub = isinstance(model, str) and _HUB_ID.fullmatch(model) and path.suffix not in _CHECKPOINT_SUFFIXES
     if model != "demo" and not local and not on_hub:
         raise InputError(f"{os.fspath(model)!r}: no such file or folder")
-    if local and (is_onnx(model) or path.suffix in (".safetensors", ".json", ".engine", ".npz")):
+    if local and path.suffix == ".engine":
+        raise InputError(f"{model} is an engine: name the model that it was built from, or {model}.swapped.onnx")
+    if local and (is_onnx(model) or path.suffix in (".safetensors", ".json", ".npz")):
         raise InputError(f"{model} is not a checkpoint: name a transformers folder or an upstream .pth file")
     require_packages("loading a checkpoint", PYTORCH)
     if options.describes_outputs:  # They are no error, since they may describe another model of the same command.

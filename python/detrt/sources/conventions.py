@@ -13,6 +13,8 @@ from detrt.options import ModelOptions
 from detrt.tensors import TensorSpec, require_image
 
 _SAME_NAMES = ("channels", "resize", "resample", "antialias", "bits", "scores", "background")
+_LARGEST_STATISTIC = 2.0
+"""A larger mean or deviation is one of pixels up to 255, as MMDetection's configurations give them."""
 
 
 def with_options(
@@ -52,6 +54,9 @@ def require_calibrated_scaling(path: Path, chosen: Quantization | None, stored: 
 
 def _scaling(conventions: Conventions, options: ModelOptions) -> dict[str, Any]:
     given = {name: value for name, value in (("mean", options.mean), ("std", options.std)) if value}
+    for name, values in given.items():
+        if max(values) > _LARGEST_STATISTIC:
+            raise InputError(f"--{name} is for pixels from 0 to 1, and has {max(values):g}: divide its numbers by 255")
     if options.scaling:
         if given:
             raise InputError("--scaling sets the mean and the deviation, so it cannot be used with --mean or --std")

@@ -32,6 +32,13 @@ def doctor() -> Diagnosis:
         libraries = plugin.cached_libraries()
     except DetrtError:  # TensorRT does not import, which its own finding reports.
         libraries = plugin.Libraries(None, None)
+    headers = _finding(
+        "TensorRT's headers",
+        lambda: (found := machine.find_headers()) and f"{found.version} in {found.root}",
+        "compiling the plugin",
+        machine.HEADERS_FIX,
+    )
+    plugin_fix = "detrt plugin build" if headers.found else "get TensorRT's headers, and then run detrt plugin build"
     findings = [
         _finding(
             "GPU",
@@ -57,14 +64,9 @@ def doctor() -> Diagnosis:
             _finding(name, partial(_usable_tool, name), "compiling the kernels", fix)
             for name, fix in machine.TOOL_FIXES.items()
         ),
-        _finding(
-            "TensorRT's headers",
-            lambda: (headers := machine.find_headers()) and f"{headers.version} in {headers.root}",
-            "compiling the plugin",
-            machine.HEADERS_FIX,
-        ),
+        headers,
         _finding("Kernel library", lambda: libraries.kernel_library, "calling the kernel from C", "detrt plugin build"),
-        _finding("Plugin library", lambda: libraries.plugin_library, "engines with the plugin", "detrt plugin build"),
+        _finding("Plugin library", lambda: libraries.plugin_library, "engines with the plugin", plugin_fix),
     ]
     return Diagnosis(libraries.kernel_library, libraries.plugin_library, findings)
 

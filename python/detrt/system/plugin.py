@@ -95,7 +95,10 @@ def _build_into(cache: Path, headers: Headers | None, progress: Progress) -> Lib
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / "lock"):
         if not _is_current(folder, headers):
-            progress("Compiling the kernels" + (f" and the plugin for TensorRT {headers.version}" if headers else ""))
+            what = (
+                f"and the plugin for TensorRT {headers.version}" if headers else "alone, for lack of TensorRT's headers"
+            )
+            progress(f"Compiling the kernels {what}")
             _compile(folder, headers)
             (folder / _HEADERS_VERSION_FILE).write_text(headers.version if headers else "")
     return _libraries_in(folder)

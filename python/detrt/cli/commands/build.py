@@ -19,7 +19,7 @@ from detrt.cli.output import run
 if TYPE_CHECKING:
     from detrt.building.steps import BuildResult
 
-_ELSEWHERE = "For a Jetson or a datacenter GPU, copy these two files there and run"
+_ELSEWHERE = "For a Jetson or a datacenter GPU, copy the two files below and run"
 
 
 @click.command(short_help="Build a TensorRT engine, and check it against the model.")
