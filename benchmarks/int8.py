@@ -37,33 +37,31 @@ def main(
     budgets: tuple[float, ...],
     **values: Any,
 ) -> None:
-    def points(model: Path, model_options: detrt.ModelOptions) -> float:
-        chosen = detrt.EvalOptions(run=detrt.RunOptions(model=model_options))
-        return 100 * (detrt.evaluate(model, annotations, images, chosen, _progress).models[0].metrics["AP"] or 0)
-
-    def row(model: Path, before: float, budget: float) -> list[str]:
+    def row(model: Path, budget: float) -> list[str]:
+        scoring = detrt.ParityOptions(
+            model=settings.model, check=detrt.CheckOptions(images=images, annotations=annotations, max_loss=100)
+        )
         with TemporaryDirectory() as folder:
             result = detrt.swap(model, Path(folder, "int8.onnx"), replace(settings, max_loss=budget), _progress)
-            after, chosen = points(result.output, detrt.ModelOptions()), result.quantization
-        if chosen is None:
-            raise detrt.InputError(f"{model} is quantized already")
+            if (chosen := result.quantization) is None:
+                raise detrt.InputError(f"{model} is quantized already")
+            check = detrt.check_parity(model, result.output, scoring, _progress)
+        if not (check.loss and (measured := check.loss.measured)):
+            raise detrt.InputError(f"{model} cannot be scored in INT8: {'; '.join(check.failures)}")
         return [
             model.name,
             f"{budget:g}",
             f"{len(chosen.layers)} of {len(chosen.layers) + len(chosen.kept_back)}",
             f"{chosen.share_of_convolutions:.0%}",
             f"{chosen.loss.points:.2f} +/- {chosen.loss.standard_error:.2f}",
-            f"{before - after:.2f}",
-            f"{after:.2f}",
+            measured.loss_in_words(),
+            f"{measured.candidate:.2f}",
             f"{chosen.estimated_microseconds_saved / 1000:.3f}",
         ]
 
     settings = options.take(detrt.SwapOptions, values | {"precision": "int8", "images": calibration_images})
-    rows = [_COLUMNS]
     try:
-        for model in models:
-            before = points(model, settings.model)
-            rows += [row(model, before, budget) for budget in budgets]
+        rows = [_COLUMNS, *(row(model, budget) for model in models for budget in budgets)]
     except detrt.DetrtError as error:
         raise click.ClickException(str(error)) from error
     click.echo("\n".join(table(rows)))
