@@ -14,6 +14,7 @@ from detrt.engine import manifest
 from detrt.graph.compile import read_network, write_network
 from detrt.graph.passes.processing.forms import add_processing
 from detrt.progress import silent
+from detrt.sources.backends import open_backend
 from detrt.sources.evidence import readings
 from detrt.sources.original import open_original
 from faults import wrapped
@@ -146,6 +147,13 @@ def test_paddles_settings_beside_the_file_are_read(export, tmp_path):
     assert sorted(boxes.class_name) == list(NAMES)
 
 
+ANY_SIZE = """first = Shape <end = 2> (pixel_values)
+    sides = Constant <value = int64[2] {160, 160}> ()
+    sizes = Concat <axis = 0> (first, sides)
+    pixels = Resize <mode = "linear"> (pixel_values, "", "", sizes)"""
+"""These nodes let the demo take an input of any size, as DETR does."""
+
+
 @pytest.mark.parametrize("has_mask", [False, True])
 def test_detr_is_padded_only_if_it_takes_a_mask(demo_onnx, tmp_path, has_mask):
     """With a mask, this model gives fractions of the unpadded image, as DETR does."""
@@ -158,9 +166,9 @@ def test_detr_is_padded_only_if_it_takes_a_mask(demo_onnx, tmp_path, has_mask):
         shares = Where (is_y, share, one)
         boxes = Div (pred_boxes, shares)"""
     after = after if has_mask else "logits = Identity (pred_logits)\nboxes = Identity (pred_boxes)"
-    outputs, before = "float[N,50,3] logits, float[N,50,4] boxes", "pixels = Identity (pixel_values)"
+    outputs = "float[N,50,3] logits, float[N,50,4] boxes"
     (tmp_path / "onnx").mkdir()
-    model = wrapped(demo_onnx, tmp_path / "onnx/model.onnx", outputs, after, inputs, before)
+    model = wrapped(demo_onnx, tmp_path / "onnx/model.onnx", outputs, after, inputs, ANY_SIZE)
     processor = {"size": {"shortest_edge": 160, "longest_edge": 160}, "do_normalize": False}
     (tmp_path / "preprocessor_config.json").write_text(json.dumps(processor))
     config = {"model_type": "deformable_detr", "id2label": dict(enumerate(NAMES))}
@@ -168,6 +176,28 @@ def test_detr_is_padded_only_if_it_takes_a_mask(demo_onnx, tmp_path, has_mask):
     (boxes,) = detect(model, outputs={"logits": "logits", "boxes": "boxes"})
     assert_finds_the_shapes(boxes)
     assert detrt.inspect(model).conventions.preprocessing.resize == ("pad" if has_mask else "stretch")
+
+
+def test_a_stretched_detr_takes_the_shape_of_its_pictures(demo_onnx, tmp_path):
+    """On COCO, DETR-R50 loses four AP points if all photographs are stretched to the limits of both its edges."""
+    outputs, after = "float[N,50,3] logits, float[N,50,4] pred_boxes", "logits = Identity (pred_logits)"
+    model = wrapped(demo_onnx, tmp_path / "model.onnx", outputs, after, "float[N,3,H,W] pixel_values", ANY_SIZE)
+    processor = {"size": {"shortest_edge": 180, "longest_edge": 300}, "do_normalize": False}
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps(processor))
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": "deformable_detr", "num_labels": 3}))
+    (tall := tmp_path / "tall").mkdir()
+    for number, size in enumerate([(40, 60), (40, 60), (90, 30)]):
+        wide_picture().resize(size).save(tall / f"{number}.png")
+
+    def size_for(*arguments):
+        return open_original(model, ModelOptions(), {}, silent, *arguments).inputs["pixel_values"].shape[2:]
+
+    assert (size_for(), size_for(tall), size_for(tall, [(1280, 720)])) == ((180, 240), (270, 180), (169, 300))
+    opened = open_backend(model, detrt.RunOptions(), [tall / "0.png", tall / "missing.png"], silent)
+    assert opened.backend.inputs["pixel_values"].shape[2:] == (270, 180)
+    swapped = detrt.swap(model, tmp_path / "out/frames.onnx", SwapOptions(frames=(90, 160), slim=False)).output
+    assert read_network(swapped).network.conventions.in_graph.size == (169, 300)
+    assert detrt.check_parity(model, swapped, detrt.ParityOptions(check=detrt.CheckOptions(samples=2))).passed
 
 
 def test_swap_stores_each_convention_with_its_source(export, tmp_path):

@@ -58,7 +58,8 @@ def swap(
     options, model, output = validated(options, SwapOptions), Path(model), Path(output)
     samples = CheckOptions(images=options.images) if options.images else CheckOptions(samples=_GENERATED_PICTURES)
     form = chosen_frames(options)
-    original = open_onnx(model, options.model, options.shapes, progress, options.images)
+    pictures = [options.frames[::-1]] if options.frames else None
+    original = open_onnx(model, options.model, options.shapes, progress, options.images, pictures)
     judging = CheckOptions(
         images=options.images,
         samples=options.samples,

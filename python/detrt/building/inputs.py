@@ -96,7 +96,9 @@ def _open_at_shapes(
     frame: Shape = (*form.frames.size, 3) if form and form.frames else ()
     shapes = options.min_shapes | options.max_shapes | options.opt_shapes
     own = {name: shape for name, shape in shapes.items() if not frame or shape[1:] != frame}
-    original = open_original(model, options.model, own, progress, options.check.images)
+    original = open_original(
+        model, options.model, own, progress, options.check.images, [(frame[1], frame[0])] if frame else None
+    )
     inputs = original.inputs
     ranges = [
         {n: (s[0], *inputs[n].at_batch(1)[1:]) if s[1:] == frame and n in inputs else s for n, s in given.items()}

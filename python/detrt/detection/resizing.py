@@ -21,14 +21,14 @@ def fitted_size(image: tuple[int, int], size: tuple[int, int], preprocessing: Pr
     if preprocessing.resize == "stretch":
         return width, height
     if preprocessing.edges:
-        wanted = _size_by_edges(image, *preprocessing.edges)
+        wanted = size_by_edges(image, *preprocessing.edges)
         if wanted[0] <= width and wanted[1] <= height:
             return wanted
     scale = min(width / image[0], height / image[1])
     return max(1, int(image[0] * scale)), max(1, int(image[1] * scale))
 
 
-def _size_by_edges(image: tuple[int, int], shortest: int, longest: int) -> tuple[int, int]:
+def size_by_edges(image: tuple[int, int], shortest: int, longest: int) -> tuple[int, int]:
     """This rounds as transformers does: the shorter side to the nearest pixel, and the longer one down."""
     short, long = sorted(image)
     exact = min(shortest, longest * short / long)

@@ -17,6 +17,7 @@ from detrt.files import readable
 from detrt.options import ModelOptions, RunOptions
 from detrt.progress import Progress
 from detrt.sources.conventions import refuse_built_in, require_calibrated_scaling, with_options
+from detrt.sources.evidence.picture_shape import sizes_of
 from detrt.sources.names import Model, is_onnx
 from detrt.tensors import batch_input
 
@@ -28,9 +29,13 @@ class OpenModel(NamedTuple):
 
 
 def open_backend(model: Model, options: RunOptions, examples: Sequence[Item], progress: Progress) -> OpenModel:
-    """The `examples` are images that may decide the scaling. It is an error if any convention stays unknown."""
+    """The `examples` may decide the scaling and the input's size. It is an error if a convention stays unknown."""
     stored = manifest.load(Path(model)) if loading.is_engine(Path(model)) else None
-    opened = _open_engine(Path(model), stored, options, progress) if stored else _open_model(model, options, progress)
+    opened = (
+        _open_engine(Path(model), stored, options, progress)
+        if stored
+        else _open_model(model, options, examples, progress)
+    )
     with ExitStack() as on_failure:
         on_failure.callback(opened.backend.close)
         conventions = measure_scaling(opened.backend, opened.conventions, examples, progress)
@@ -41,12 +46,12 @@ def open_backend(model: Model, options: RunOptions, examples: Sequence[Item], pr
     return opened._replace(conventions=conventions)
 
 
-def _open_model(model: Model, options: RunOptions, progress: Progress) -> OpenModel:
+def _open_model(model: Model, options: RunOptions, examples: Sequence[Item], progress: Progress) -> OpenModel:
     # These import onnx, which running an engine must not need.
     from detrt.parity.graph_runner import GraphRunner
     from detrt.sources.original import open_original
 
-    original = open_original(model, options.model, {}, progress)
+    original = open_original(model, options.model, {}, progress, pictures=sizes_of(examples))
     fixed = original.inputs[batch_input(original.inputs)].shape[0]
     if fixed and options.batch not in (None, fixed):
         raise InputError(f"{model} takes a batch of {fixed}, not {options.batch}: export it with a free batch")

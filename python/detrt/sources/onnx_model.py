@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from detrt.detection.images import find_images
 from detrt.errors import InputError
 from detrt.graph.network import Network
 from detrt.graph.passes.preparation import fix_baked_batch, fix_sizes
@@ -9,6 +10,7 @@ from detrt.options import ModelOptions
 from detrt.shapes import Shapes
 from detrt.sources.conventions import require_calibrated_scaling
 from detrt.sources.evidence.find import find_conventions
+from detrt.sources.evidence.picture_shape import PictureSizes, sizes_of
 from detrt.sources.evidence.statements import read_statement
 from detrt.tensors import TensorSpec, image_input, image_layout
 
@@ -16,17 +18,29 @@ _FOR_CHECKPOINTS = ("queries", "eval_idx", "heads", "encoder_heads", "encoder_le
 
 
 def prepare_network(
-    network: Network, path: Path, options: ModelOptions, shapes: Shapes, images: Path | None = None
+    network: Network,
+    path: Path,
+    options: ModelOptions,
+    shapes: Shapes,
+    images: Path | None = None,
+    pictures: PictureSizes | None = None,
 ) -> None:
-    """Fix the sizes of a network that was read from `path`, and find its conventions, by running it on the `images`."""
+    """Fix the sizes of a network that was read from `path`, and find its conventions, by running it on the `images`.
+
+    `pictures` are the sizes of what the model will see, if those are not the sizes of the `images`.
+    """
     if given := [name for name in _FOR_CHECKPOINTS if getattr(options, name) is not None]:
         raise InputError(f"--{given[0].replace('_', '-')} is for checkpoints; an ONNX file has its own")
-    stated = read_statement(network, path)
+    stated = read_statement(network, path, pictures or _sizes_in(images))
     fix_sizes(network, _all_shapes(network.inputs, shapes, options.size, stated.size))
     fix_baked_batch(network, shapes)
     stored, network.conventions = network.conventions, find_conventions(network, stated.conventions, options, images)
     if stored:
         require_calibrated_scaling(path, network.report.quantization, stored, network.conventions)
+
+
+def _sizes_in(images: Path | None) -> PictureSizes:
+    yield from sizes_of(find_images(images) if images else [])
 
 
 def _all_shapes(

@@ -26,6 +26,7 @@ from detrt.progress import Notice, Progress
 from detrt.shapes import Shapes
 from detrt.sources.candidates import OpenCandidate
 from detrt.sources.checkpoints import load_checkpoint
+from detrt.sources.evidence.picture_shape import PictureSizes
 from detrt.sources.names import Model, is_onnx
 from detrt.sources.onnx_model import prepare_network
 from detrt.tensors import TensorSpec, image_input, image_layout, smallest_batch
@@ -118,11 +119,19 @@ class Original:
 
 
 def open_original(
-    model: Model, options: ModelOptions, shapes: Shapes, progress: Progress, images: Path | None = None
+    model: Model,
+    options: ModelOptions,
+    shapes: Shapes,
+    progress: Progress,
+    images: Path | None = None,
+    pictures: PictureSizes | None = None,
 ) -> Original:
-    """`shapes` give the image size if the options do not. The `images` help to find the model's conventions."""
+    """`shapes` give the image size if the options do not. The `images` help to find the model's conventions.
+
+    `pictures` are the sizes of what the model will see, if those are not the sizes of the `images`.
+    """
     if is_onnx(model):
-        return open_onnx(Path(model), options, shapes, progress, images)
+        return open_onnx(Path(model), options, shapes, progress, images, pictures)
     if options.size is None and len(shape := shapes.get("images", ())) == 4:
         options = replace(options, size=(shape[2], shape[3]))
     checkpoint = load_checkpoint(model, options, progress)
@@ -150,22 +159,31 @@ def open_original_of(opened: OpenCandidate, model: Model, options: ParityOptions
     """Open a model at the image size of something that was made from it, which may know more of its conventions."""
     inputs, shapes, images = opened.candidate.runner.inputs, options.shapes, options.check.images
     in_graph = opened.conventions.in_graph if opened.conventions else None
-    if in_graph:
-        shapes = {} if is_onnx(model) else {"images": (1, 3, *in_graph.size)}
-    elif not is_onnx(model):
-        image = image_input(inputs)
-        layout = image_layout(inputs[image].shape) if image else None
-        shapes = {"images": (1, 3, *(side or 0 for side in layout.size))} if layout else {}
-    original = open_original(model, options.model, shapes, progress, images)
+    layout = image_layout(inputs[image].shape) if (image := image_input(inputs)) else None
+    size = in_graph.size if in_graph else (layout.size[0] or 0, layout.size[1] or 0) if layout else None
+    if not is_onnx(model):
+        shapes = {"images": (1, 3, *size)} if size else {}
+    elif in_graph:
+        shapes = {}
+    original = open_original(
+        model, options.model, shapes, progress, images, [size[::-1]] if size and all(size) else None
+    )
     if opened.conventions:
         original = replace(original, conventions=original.conventions.filled_from(opened.conventions.of_model()))
     return original.with_measured_scaling(images, progress, is_needed=bool(options.check.annotations))
 
 
-def open_onnx(path: Path, options: ModelOptions, shapes: Shapes, progress: Progress, images: Path | None) -> Original:
+def open_onnx(
+    path: Path,
+    options: ModelOptions,
+    shapes: Shapes,
+    progress: Progress,
+    images: Path | None,
+    pictures: PictureSizes | None,
+) -> Original:
     progress(f"Reading {path}")
     network, files = read_network(path)
-    prepare_network(network, path, options, shapes, images)
+    prepare_network(network, path, options, shapes, images, pictures)
     assert network.conventions is not None
     source = network.report.source
     return Original(

@@ -18,6 +18,7 @@ from detrt.detection.transformers_settings import CONFIG, PROCESSOR, read_folder
 from detrt.errors import InputError, first_line
 from detrt.files import read_settings
 from detrt.graph.network import Network
+from detrt.sources.evidence.picture_shape import PictureSizes, least_distorting_size
 
 _RFDETR_KEY = "rfdetr_inference"
 _PADDLE_FILE, _MMDEPLOY_FILE = "infer_cfg.yml", "pipeline.json"
@@ -45,8 +46,8 @@ class _Rfdetr(BaseModel, allow_inf_nan=False):
     class_id_to_name: dict[str, str] = {}
 
 
-def read_statement(network: Network, path: Path) -> Statement:
-    """Return what the best source that is there says. `path` is the network's file."""
+def read_statement(network: Network, path: Path, pictures: PictureSizes) -> Statement:
+    """Return what the best source that is there says. `path` is the network's file, and `pictures` are the user's."""
     if stored := network.conventions:
         return Statement(stored if stored.origins else _with_origins(stored))
     if _RFDETR_KEY in network.metadata:
@@ -54,7 +55,10 @@ def read_statement(network: Network, path: Path) -> Statement:
     if "names" in network.metadata and (statement := _ultralytics(network.metadata)):
         return statement
     return (
-        _paddle(network, path) or _mmdeploy(network, path) or _transformers(network, path) or Statement(Conventions())
+        _paddle(network, path)
+        or _mmdeploy(network, path)
+        or _transformers(network, path, pictures)
+        or Statement(Conventions())
     )
 
 
@@ -159,7 +163,7 @@ def _mmdeploy(network: Network, path: Path) -> Statement | None:
     )
 
 
-def _transformers(network: Network, path: Path) -> Statement | None:
+def _transformers(network: Network, path: Path, pictures: PictureSizes) -> Statement | None:
     """Its files are beside the model, or one folder up where the hub's repositories keep models in `onnx/`."""
     family = family_of(network.declared_outputs)
     if family not in ("transformers", "detrt") and "pixel_values" not in network.inputs:
@@ -172,6 +176,8 @@ def _transformers(network: Network, path: Path) -> Statement | None:
             conventions, size, _, pads_under_a_mask = read_folder_settings(folder)
             if pads_under_a_mask and "pixel_mask" not in network.inputs and conventions.preprocessing.resize == "pad":
                 # Without its mask, padding moves DETR's boxes by as much as a twentieth of the image.
+                if edges := conventions.preprocessing.edges:
+                    size = least_distorting_size(edges, pictures)
                 conventions = conventions.with_values("family default", resize="stretch", edges=None)
             logits = network.declared_outputs.get("logits") or network.declared_outputs.get("pred_logits")
             widths = {logits.shape[-1] if logits and logits.shape else None, conventions.class_count} - {None}
