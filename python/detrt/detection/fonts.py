@@ -8,7 +8,7 @@ from PIL import ImageFont
 Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
 
 _SYSTEM_FONTS = ("DejaVuSans.ttf", "NotoSansCJK-Regular.ttc")
-"""Ubuntu's desktop, and so JetPack, installs both. Pillow looks for them in the system's folders."""
+"""These cover European and East Asian letters. Pillow looks for them in the system's folders."""
 _NO_LETTER = "\U0010ffff"
 """No font has this character, so it shows what a font draws for one that it lacks."""
 
