@@ -24,8 +24,7 @@ def existing_bytes(path: Path) -> bytes | None:
 
 def was_edited(folder: Path, name: str) -> bool:
     """Tell whether the folder has this file, and it is not as detrt last wrote it."""
-    content = existing_bytes(folder / name)
-    return content is not None and _sha256(content) != _read_checksums(folder).get(name)
+    return _is_edited(existing_bytes(folder / name), _read_checksums(folder).get(name))
 
 
 def write_files(folder: Path, texts: Mapping[str, str], library: Path | None) -> dict[str, Path]:
@@ -35,7 +34,7 @@ def write_files(folder: Path, texts: Mapping[str, str], library: Path | None) ->
     saved: dict[str, Path] = {}
     for name, text in texts.items():
         old, new = existing_bytes(folder / name), text.encode()
-        if old != new and was_edited(folder, name):
+        if old != new and _is_edited(old, checksums.get(name)):
             saved[name] = free_backup_name(folder / name)
             contents[saved[name]] = old or b""
         contents[folder / name], checksums[name] = new, _sha256(new)
@@ -52,6 +51,10 @@ def write_files(folder: Path, texts: Mapping[str, str], library: Path | None) ->
             if may_hold_secret(content) or path.name == CHECKSUMS:
                 draft.chmod(0o600)
     return saved
+
+
+def _is_edited(content: bytes | None, checksum: object) -> bool:
+    return content is not None and _sha256(content) != checksum
 
 
 def _sha256(content: bytes) -> str:

@@ -62,7 +62,7 @@ def _judge(standard: Standard, network: Network, progress: Progress) -> Measured
     error, scoring = loss.standard_error or 0.0, loss.deciding_scoring
     return MeasuredLoss(
         points=loss.points,
-        standard_error=scoring.standard_error or error if scoring else error,
+        standard_error=(scoring.standard_error if scoring else None) or error,
         limit=limit,
         annotations=scoring.annotations if scoring else None,
         images=scoring.images if scoring else standard.reference.samples.image_count,

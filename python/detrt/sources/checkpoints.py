@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from detrt.engine.manifest import kept_files
 from detrt.errors import InputError
 from detrt.options import ModelOptions
 from detrt.progress import Notice, Progress
@@ -27,7 +28,8 @@ def load_checkpoint(model: Model, options: ModelOptions, progress: Progress) -> 
     if model != "demo" and not local and not on_hub:
         raise InputError(f"{os.fspath(model)!r}: no such file or folder")
     if local and path.suffix == ".engine":
-        raise InputError(f"{model} is an engine: name the model that it was built from, or {model}.swapped.onnx")
+        graph, _ = kept_files(path)
+        raise InputError(f"{model} is an engine: name the model that it was built from, or {graph}")
     if local and (is_onnx(model) or path.suffix in (".safetensors", ".json", ".npz")):
         raise InputError(f"{model} is not a checkpoint: name a transformers folder or an upstream .pth file")
     require_packages("loading a checkpoint", PYTORCH)

@@ -40,6 +40,7 @@ def prepare_network(
 
 
 def _sizes_in(images: Path | None) -> PictureSizes:
+    """This is a generator so that the folder is listed only for a model that needs the sizes."""
     yield from sizes_of(find_images(images) if images else [])
 
 

@@ -1,6 +1,6 @@
 """Opening a MODEL as the original that everything made from it is checked against."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -159,8 +159,7 @@ def open_original_of(opened: OpenCandidate, model: Model, options: ParityOptions
     """Open a model at the image size of something that was made from it, which may know more of its conventions."""
     inputs, shapes, images = opened.candidate.runner.inputs, options.shapes, options.check.images
     in_graph = opened.conventions.in_graph if opened.conventions else None
-    layout = image_layout(inputs[image].shape) if (image := image_input(inputs)) else None
-    size = in_graph.size if in_graph else (layout.size[0] or 0, layout.size[1] or 0) if layout else None
+    size = in_graph.size if in_graph else _image_size(inputs)
     if not is_onnx(model):
         shapes = {"images": (1, 3, *size)} if size else {}
     elif in_graph:
@@ -171,6 +170,13 @@ def open_original_of(opened: OpenCandidate, model: Model, options: ParityOptions
     if opened.conventions:
         original = replace(original, conventions=original.conventions.filled_from(opened.conventions.of_model()))
     return original.with_measured_scaling(images, progress, is_needed=bool(options.check.annotations))
+
+
+def _image_size(inputs: Mapping[str, TensorSpec]) -> tuple[int, int] | None:
+    """Return the height and width of the image input, if there is one. A side that is free counts as 0."""
+    image = image_input(inputs)
+    layout = image_layout(inputs[image].shape) if image else None
+    return (layout.size[0] or 0, layout.size[1] or 0) if layout else None
 
 
 def open_onnx(

@@ -175,9 +175,9 @@ def _transformers(network: Network, path: Path, pictures: PictureSizes) -> State
         ):
             conventions, size, _, pads_under_a_mask = read_folder_settings(folder)
             if pads_under_a_mask and "pixel_mask" not in network.inputs and conventions.preprocessing.resize == "pad":
-                # Without its mask, padding moves DETR's boxes by as much as a twentieth of the image.
                 if edges := conventions.preprocessing.edges:
                     size = least_distorting_size(edges, pictures)
+                # Without its mask, padding moves DETR's boxes by as much as a twentieth of the image.
                 conventions = conventions.with_values("family default", resize="stretch", edges=None)
             logits = network.declared_outputs.get("logits") or network.declared_outputs.get("pred_logits")
             widths = {logits.shape[-1] if logits and logits.shape else None, conventions.class_count} - {None}
